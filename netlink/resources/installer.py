@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from netlink.errors import ResourceError
 from netlink.resources import cache, integrity, workspace
 from netlink.resources.paclet import Paclet, Wheel
-from netlink.resources.transfer import THREADS, Source, Transfers, check_free_space, chunks_of, say
+from netlink.resources.transfer import THREADS, Location, Source, Transfers, check_free_space, say
 
 ELSEWHERE = "Free some space, or set NETLINK_CACHE_DIR to a writable folder that has room."
 
@@ -26,7 +26,7 @@ class Installed(NamedTuple):
     fetched: bool
 
 
-def ensure(paclets: Sequence[Paclet], source: Source | None = None, *, progress: bool = True) -> list[Installed]:
+def ensure(paclets: Sequence[Paclet], location: Location = None, *, progress: bool = True) -> list[Installed]:
     """Install those of the paclets that have no intact copy."""
     folders = {paclet: integrity.locate(paclet)[0] for paclet in paclets}
     fetched: dict[Paclet, Path] = {}
@@ -41,7 +41,7 @@ def ensure(paclets: Sequence[Paclet], source: Source | None = None, *, progress:
                     turns.enter_context(workspace.turn_to_install(paclet, progress))
                     folders[paclet] = integrity.locate(paclet)[0]
                 if absent := [paclet for paclet in absent if folders[paclet] is None]:
-                    fetched = _fetch(absent, source, progress)
+                    fetched = _fetch(absent, location, progress)
         except ResourceError as error:
             if problems:
                 raise ResourceError(f"{'; '.join(problems)}, and fetching it again failed.\n{error}") from None
@@ -49,46 +49,51 @@ def ensure(paclets: Sequence[Paclet], source: Source | None = None, *, progress:
     return [Installed(each.name, each.version, folders[each] or fetched[each], each in fetched) for each in paclets]
 
 
-def _fetch(paclets: list[Paclet], source: Source | None, progress: bool) -> dict[Paclet, Path]:
+def _fetch(paclets: list[Paclet], location: Location, progress: bool) -> dict[Paclet, Path]:
     from netlink.resources.sources import open_source
 
-    source = source or open_source(None)
     names = ", ".join(paclet.name for paclet in paclets)
-    jobs = sorted(((paclet, wheel) for paclet in paclets for wheel in paclet.wheels), key=lambda job: -job[1].size)
+    users: dict[str, list[tuple[Paclet, Wheel]]] = {}  # two paclets may take their files from one wheel
+    for paclet in paclets:
+        for wheel in paclet.wheels:
+            users.setdefault(wheel.sha256, []).append((paclet, wheel))
+    wheels = sorted((group[0][1] for group in users.values()), key=lambda wheel: -wheel.size)
     remaining, published, lock = {paclet: len(paclet.wheels) for paclet in paclets}, {}, threading.Lock()
-    transfers = Transfers(f"installing {names} from {source}", sum(wheel.size for _, wheel in jobs), progress)
     workspace.sweep()
     with workspace.workspace(keep_downloads=True) as work:
-        # A wheel is deleted once it is unpacked, so only those under way need room.
-        needed = sum(paclet.installed_size for paclet in paclets) + sum(wheel.size for _, wheel in jobs[:THREADS])
-        resumed = sum(
-            path.stat().st_size for _, wheel in jobs if (path := workspace.claim_partial(wheel.sha256, work)).exists()
-        )
-        check_free_space(cache.cache_dir(), needed - resumed, f"Installing {names}", ELSEWHERE)
+        source = open_source(location, paclets, work, progress)
+        _check_room(paclets, wheels, work, f"Installing {names}")
+        transfers = Transfers(f"installing {names} from {source}", sum(wheel.size for wheel in wheels), progress)
 
-        def stage(paclet: Paclet, wheel: Wheel) -> None:
-            _take_files(wheel, source, work, work / paclet.key, transfers)
-            with lock:
-                remaining[paclet] -= 1
-                if not remaining[paclet]:
-                    published[paclet] = workspace.publish(paclet, work / paclet.key)
+        def stage(sha256: str) -> None:
+            _take_files([(wheel, work / paclet.key) for paclet, wheel in users[sha256]], source, work, transfers)
+            for paclet, _ in users[sha256]:
+                with lock:
+                    remaining[paclet] -= 1
+                    if not remaining[paclet]:
+                        published[paclet] = workspace.publish(paclet, work / paclet.key)
 
-        transfers.run([functools.partial(stage, *job) for job in jobs])
+        transfers.run([functools.partial(stage, wheel.sha256) for wheel in wheels])
     return published
 
 
-def _take_files(wheel: Wheel, source: Source, work: Path, folder: Path, transfers: Transfers) -> None:
-    from netlink.resources.pip_source import PipSource, installed_files
-    from netlink.resources.unpack import unpack, write_file
+def _check_room(paclets: list[Paclet], largest_first: list[Wheel], work: Path, doing: str) -> None:
+    partials = [workspace.claim_partial(wheel.sha256, work) for wheel in largest_first]
+    # A wheel is deleted once it is unpacked, so only those under way need room.
+    needed = sum(paclet.installed_size for paclet in paclets) + sum(wheel.size for wheel in largest_first[:THREADS])
+    needed -= sum(path.stat().st_size for path in partials if path.exists())
+    check_free_space(cache.cache_dir(), needed, doing, ELSEWHERE)
 
-    if isinstance(source, PipSource) and (paths := installed_files(wheel)):
-        with suppress(ResourceError):  # altered since pip installed it, so download it after all
-            for file, path in zip(wheel.files, paths, strict=True):
-                with path.open("rb") as original:
-                    write_file(file, chunks_of(original), folder, str(path), transfers)
-            transfers.report(wheel.filename, wheel.size)
-            return
-    path = source.fetch(wheel, work, transfers)
-    unpack(wheel, path, folder, transfers)
+
+def _take_files(takers: list[tuple[Wheel, Path]], source: Source, work: Path, transfers: Transfers) -> None:
+    """Put the files of one wheel into the folder of each paclet that takes some."""
+    from netlink.resources.pip_source import PipSource
+    from netlink.resources.unpack import copy_installed, unpack
+
+    if isinstance(source, PipSource) and all(copy_installed(wheel, folder, transfers) for wheel, folder in takers):
+        return
+    path = source.fetch(takers[0][0], work, transfers)
+    for wheel, folder in takers:
+        unpack(wheel, path, folder, transfers)
     if path.parent == work:
         path.unlink()

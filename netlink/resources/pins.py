@@ -64,7 +64,7 @@ def _files() -> dict[str, Path]:
     folders = [shipped_catalog()]
     if site := os.environ.get("NETLINK_CATALOG"):
         folders.append(Path(os.path.expanduser(site)))
-    files = {}
+    files: dict[str, Path] = {}
     for folder in folders:
         try:
             names = sorted(os.listdir(folder))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.metadata
+import math
 import os
 import queue
 import re
@@ -36,23 +36,17 @@ class PipSource:
         if version := re.fullmatch(r"cp(3\d+)", python):
             options += ["--implementation=cp", f"--python-version={version[1]}"]
         requirement = f"{wheel.project}=={wheel.version} --hash=sha256:{wheel.sha256}"
-        (path,) = pip_download([requirement], options, work, transfers, wheel.filename)
+        (path,) = pip_download([requirement], options, work, transfers, wheel.filename, wheel.size)
         return path
 
 
-def installed_files(wheel: Wheel) -> list[Path] | None:
-    """Return where pip put a wheel's files, if it has installed that very version."""
-    try:
-        distribution = importlib.metadata.distribution(wheel.project)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-    paths = [Path(str(distribution.locate_file(file.member))) for file in wheel.files]
-    pairs = zip(paths, wheel.files, strict=True)
-    return paths if all(path.is_file() and path.stat().st_size == file.size for path, file in pairs) else None
-
-
 def pip_download(
-    requirements: Sequence[str], options: Sequence[str], work: Path, transfers: Transfers, what: str
+    requirements: Sequence[str],
+    options: Sequence[str],
+    work: Path,
+    transfers: Transfers,
+    what: str,
+    limit: float = math.inf,
 ) -> list[Path]:
     """Download wheels into `work`, without their dependencies."""
     if is_offline():
@@ -67,7 +61,7 @@ def pip_download(
         environment = os.environ | dict.fromkeys(("PIP_CONSTRAINT", "PIP_REQUIREMENT"), os.devnull)
         environment |= {"PIP_QUIET": "0", "PIP_VERBOSE": "0", "PIP_REQUIRE_HASHES": "0", "PYTHONUNBUFFERED": "1"}
         environment |= {"PYTHONIOENCODING": "utf-8", "TMPDIR": str(scratch)}
-        status, output = _run(command, environment, transfers, what)
+        status, output = _run(command, environment, transfers, what, limit)
         if status != 0:
             said = "\n".join(f"  {without_credentials(line)}" for line in output[-12:])
             raise ResourceError(f"pip could not download {what}. It said:\n{said}\n{_OTHER_SOURCES}")
@@ -78,7 +72,9 @@ def pip_download(
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _run(command: list[str], environment: dict[str, str], transfers: Transfers, what: str) -> tuple[int, list[str]]:
+def _run(
+    command: list[str], environment: dict[str, str], transfers: Transfers, what: str, limit: float
+) -> tuple[int, list[str]]:
     lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
     process = subprocess.Popen(
         command,
@@ -112,6 +108,8 @@ def _run(command: list[str], environment: dict[str, str], transfers: Transfers, 
             if line is None:
                 return process.wait(), output
             if progress := re.match(r"Progress (\d+) of", line):
+                if int(progress[1]) > limit:
+                    raise ResourceError(f"{what} from pip's index is longer than the pinned size of {limit:,} bytes.")
                 transfers.report(what, int(progress[1]))
             elif line.strip():
                 output.append(line)

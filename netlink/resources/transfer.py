@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 THREADS = 4
+Location = str | os.PathLike[str] | None  # a folder, a bundle, a URL, or the default source
 
 
 class Cancelled(Exception):
@@ -156,4 +157,5 @@ def without_credentials(text: str) -> str:
     >>> without_credentials("from https://ann:p@ss/w@mirror.example/w?token=1 today")
     'from https://mirror.example/w today'
     """
-    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://\S*@", "://", text))
+    text = re.sub(r"://\S*@", "://", re.sub(r"(/[^\s?]*)\?\S*", r"\1", text))
+    return re.sub(r"://[^\s/:\[]*:(?!\d+\b)\S*", "://…", text)  # what is left of a password that holds a ?

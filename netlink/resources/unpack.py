@@ -1,14 +1,15 @@
-"""Takes a paclet's files out of a verified wheel."""
+"""Takes a paclet's files out of a verified wheel, or from where pip has installed it."""
 
 from __future__ import annotations
 
+import importlib.metadata
 import struct
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from netlink.errors import ResourceError
 from netlink.resources import cache
@@ -27,12 +28,27 @@ def unpack(wheel: Wheel, path: Path, folder: Path, transfers: Transfers) -> None
                 member = archive.getinfo(file.member)
                 deflated = member.compress_type == zipfile.ZIP_DEFLATED
                 chunks = _inflate(raw, member) if deflated else chunks_of(archive.open(member))
-                write_file(file, chunks, folder, f"{file.member} in {wheel.filename}", transfers)
-    except (KeyError, zipfile.BadZipFile, isal_zlib.error) as error:
+                _write(file, chunks, folder, f"{file.member} in {wheel.filename}", transfers)
+    except (KeyError, zipfile.BadZipFile, igzip_lib.IsalError) as error:
         raise ResourceError(f"{wheel.filename} does not hold what the catalog lists: {error}.") from None
 
 
-def write_file(file: File, chunks: Iterable[bytes], folder: Path, what: str, transfers: Transfers) -> None:
+def copy_installed(wheel: Wheel, folder: Path, transfers: Transfers) -> bool:
+    """Copy the files if pip has installed this wheel and they are still the pinned ones, and say whether it has."""
+    try:
+        distribution = importlib.metadata.distribution(wheel.project)
+        if distribution.version != wheel.version:
+            return False
+        for file in wheel.files:
+            with open(str(distribution.locate_file(file.member)), "rb") as original:
+                _write(file, chunks_of(original), folder, file.member, transfers)
+    except (importlib.metadata.PackageNotFoundError, FileNotFoundError, PermissionError, ResourceError):
+        return False
+    transfers.report(wheel.filename, wheel.size)
+    return True
+
+
+def _write(file: File, chunks: Iterable[bytes], folder: Path, what: str, transfers: Transfers) -> None:
     transfers.pause(0)
     cache.make_folder((folder / file.path).parent)
     with (folder / file.path).open("wb") as output:

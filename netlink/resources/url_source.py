@@ -1,0 +1,220 @@
+"""Downloads from a URL, with time limits, retries and resuming."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
+
+import requests
+import urllib3
+
+from netlink.errors import ResourceError
+from netlink.resources import workspace
+from netlink.resources.integrity import CHUNK
+from netlink.resources.paclet import Wheel
+from netlink.resources.transfer import Transfers, chunks_of, is_offline, without_credentials, wrong_hash
+
+T = TypeVar("T")
+
+PAUSES = (0.5, 1.0, 2.0)  # seconds before each new try; a try that gets further starts the count again
+ZIP_START = b"PK\x03\x04"
+_LEAST_SPEED = 1000  # bytes a second
+_STATUS_REMEDIES = {
+    401: "Put the credentials in the URL or in ~/.netrc.",
+    403: "Check the credentials in the URL or in ~/.netrc.",
+    404: "A URL is a bundle, or a folder in which each wheel has its own file name.",
+    407: "Put the proxy's credentials in HTTPS_PROXY or HTTP_PROXY.",
+}
+
+
+class _Setback(Exception):
+    """A failure that another try may overcome."""
+
+    def __init__(self, cause: str, wait: float = 0) -> None:
+        super().__init__(cause)
+        self.wait = wait
+
+
+class UrlSource:
+    """A folder on a server, in which each wheel has its own file name."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def __str__(self) -> str:
+        return without_credentials(self._url)
+
+    def fetch(self, wheel: Wheel, work: Path, transfers: Transfers) -> Path:
+        folder, mark, query = self._url.partition("?")
+        url = f"{folder.rstrip('/')}/{quote(wheel.filename)}{mark}{query}"
+        path = workspace.claim_partial(wheel.sha256, work)
+        # What an earlier try left, or one bad transfer, must not condemn the server's copy.
+        for _ in range(2):
+            if (found := download(url, path, wheel.size, transfers)) == wheel.sha256:
+                return path
+            path.unlink()
+        raise ResourceError(wrong_hash(without_credentials(url), wheel.sha256, found))
+
+
+def peek(url: str, length: int, *, patient: bool) -> tuple[bytes, int | None]:
+    """Return the start of what is at a URL, and its whole size if the server tells it."""
+
+    def attempt() -> tuple[bytes, int | None]:
+        with _get(url, 0) as response:
+            start = b""
+            for chunk in _body(response):
+                if len(start := start + chunk) >= length:
+                    break
+            return start, _announced_size(response)
+
+    return _with_retries(url, attempt, lambda: 0, time.sleep, PAUSES if patient else ())
+
+
+def download(url: str, path: Path, size: int, transfers: Transfers) -> str:
+    """Complete a file of a known size, and return its SHA-256."""
+    digest, shown = hashlib.sha256(), without_credentials(url)
+    with path.open("a+b") as file:
+
+        def start_again() -> None:
+            nonlocal digest
+            digest = hashlib.sha256()
+            file.truncate(0)
+            file.seek(0)
+
+        def attempt() -> str:
+            if file.tell() == size:
+                return digest.hexdigest()
+            with _get(url, file.tell()) as response:
+                if response.status_code == 200:
+                    start_again()
+                elif not response.headers.get("Content-Range", "").startswith(f"bytes {file.tell()}-"):
+                    start_again()
+                    raise _Setback("the server sent another part than the one asked for")
+                for chunk in _body(response):
+                    transfers.report(path.name, file.tell() + len(chunk))
+                    if not file.tell() and not ZIP_START.startswith(chunk[:4]):
+                        raise ResourceError(not_an_archive(url, chunk))
+                    if _announced_size(response) not in (None, size) or file.tell() + len(chunk) > size:
+                        start_again()
+                        length = "shorter" if (_announced_size(response) or size) < size else "longer"
+                        raise ResourceError(f"{shown} is {length} than the pinned size of {size:,} bytes.")
+                    digest.update(chunk)
+                    file.write(chunk)
+            if file.tell() < size:
+                raise _Setback(f"the connection was cut after {file.tell():,} of {size:,} bytes")
+            return digest.hexdigest()
+
+        file.seek(0)
+        for chunk in chunks_of(file):
+            digest.update(chunk)
+        if file.tell() > size:
+            start_again()
+        return _with_retries(url, attempt, file.tell, transfers.pause, PAUSES)
+
+
+def not_an_archive(url: str, start: bytes) -> str:
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        return (
+            f"{without_credentials(url)} gave an HTML page in place of the file.\n"
+            "A proxy or the server probably wants a login: put the credentials in the URL or in ~/.netrc."
+        )
+    return f"{without_credentials(url)} is not a wheel or a bundle, or it was altered: it does not start as a zip file."
+
+
+def _with_retries(
+    url: str,
+    attempt: Callable[[], T],
+    position: Callable[[], int],
+    pause: Callable[[float], None],
+    pauses: tuple[float, ...],
+) -> T:
+    furthest, failures = position(), 0
+    while True:
+        try:
+            return attempt()
+        except _Setback as setback:
+            cause, wait = str(setback), setback.wait
+        if position() > furthest:
+            furthest, failures = position(), 0
+        if failures == len(pauses):
+            raise ResourceError(
+                f"Cannot download {without_credentials(url)}: {cause} (tried {failures + 1} times).\n"
+                "Run the same command again to go on from where it stopped."
+            )
+        pause(max(pauses[failures], wait))
+        failures += 1
+
+
+@contextmanager
+def _get(url: str, start: int) -> Iterator[requests.Response]:
+    shown = without_credentials(url)
+    if is_offline():
+        raise ResourceError(f"{shown} must be downloaded, but NETLINK_OFFLINE is set.\nUse a local folder or bundle.")
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    # These libraries' own messages quote the URL, so none of them is shown or kept as a cause.
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=_time_limit()) as response:
+            status = response.status_code
+            if status in (408, 429) or status >= 500:
+                asked = response.headers.get("Retry-After", "")
+                raise _Setback(f"the server answered {status}", min(int(asked), 30) if asked.isdecimal() else 0)
+            if status not in (200, 206, 416):
+                remedy = _STATUS_REMEDIES.get(status, "")
+                raise ResourceError(f"Cannot download {shown}: the server answered {status}.\n{remedy}".strip())
+            yield response
+    except requests.exceptions.SSLError as error:
+        remedy = "If the server has a private certificate, name its authority's file in REQUESTS_CA_BUNDLE."
+        raise ResourceError(f"Cannot download {shown}: {_cause(error)}.\n{remedy}") from None
+    except requests.TooManyRedirects:
+        raise ResourceError(f"Cannot download {shown}: the server redirects in a circle.") from None
+    except ValueError:
+        remedy = "Write characters such as / # ? in a password as %2F %23 %3F."
+        raise ResourceError(f"{shown} is not a valid URL, or the proxy's is not.\n{remedy}") from None
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise _Setback(_cause(error)) from None
+
+
+def _body(response: requests.Response) -> Iterator[bytes]:
+    since, received = time.monotonic(), 0
+    # Unlike `read`, `read1` returns what has arrived, so a trickle is noticed and a cut loses nothing.
+    while chunk := response.raw.read1(CHUNK, decode_content=True):
+        yield chunk
+        received += len(chunk)
+        if (elapsed := time.monotonic() - since) > _time_limit():
+            if received < _LEAST_SPEED * elapsed:
+                raise _Setback(f"the connection stalled at {received / elapsed:.0f} bytes a second")
+            since, received = time.monotonic(), 0
+
+
+def _announced_size(response: requests.Response) -> int | None:
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        return None
+    size = re.search(
+        r"\d+$", response.headers.get("Content-Range" if response.status_code == 206 else "Content-Length", "")
+    )
+    return int(size[0]) if size else None
+
+
+def _cause(error: BaseException) -> str:
+    through = " through the proxy" if isinstance(error, requests.exceptions.ProxyError) else ""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    if isinstance(error, TimeoutError):
+        return f"the connection{through} stalled, and timed out after {_time_limit():g} seconds (NETLINK_TIMEOUT)"
+    if isinstance(error, OSError) and error.strerror:
+        return f"the connection{through} failed ({error.strerror})"
+    return f"the connection{through} was cut"
+
+
+def _time_limit() -> float:
+    text = os.environ.get("NETLINK_TIMEOUT") or "15"
+    if not re.fullmatch(r"\d+\.?\d*", text) or not float(text):
+        raise ResourceError(f"NETLINK_TIMEOUT must be a positive number of seconds, not {text!r}.")
+    return float(text)
