@@ -6,6 +6,19 @@ import difflib
 from collections.abc import Iterable
 from typing import Any, Literal
 
+__all__ = [
+    "DataError",
+    "DeviceError",
+    "DeviceFallbackWarning",
+    "DivergenceError",
+    "EngineError",
+    "FormatError",
+    "NetlinkError",
+    "OptionError",
+    "ResourceError",
+    "ShapeError",
+]
+
 Reason = Literal[
     "unsupported_os",
     "no_driver",
@@ -38,7 +51,9 @@ class DataError(NetlinkError):
 
 
 class DivergenceError(NetlinkError):
-    """Training reached a loss or an array that is not finite."""
+    """Training reached a loss or an array that is not finite. `net` is the last sound net."""
+
+    net: Any = None
 
 
 class FormatError(NetlinkError):
