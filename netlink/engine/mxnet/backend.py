@@ -1,0 +1,70 @@
+"""The engine protocol on libmxnet."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from importlib import import_module
+
+import numpy as np
+
+from netlink.engine.mxnet.arrays import NDArray
+from netlink.engine.mxnet.evaluator import MXNetEvaluator
+from netlink.engine.mxnet.executor import Shapes, infer_shapes
+from netlink.engine.mxnet.library import CPU, Library
+from netlink.engine.mxnet.passes import TrainingPass
+from netlink.engine.mxnet.trainer import MXNetTrainer
+from netlink.engine.mxnet.tuning import tuned
+from netlink.engine.protocol import Feed, Program, Target, TrainingJob
+from netlink.graph import Array, Graph
+from netlink.resources import Runtime
+
+# libmxnet reads these once, as it loads.
+_SETTINGS = {
+    # Operators run in the calling thread, so NumPy can share their memory with no waiting.
+    "MXNET_ENGINE_TYPE": "NaiveEngine",
+    # oneDNN's subgraph fusion gives wrong outputs on some real models.
+    "MXNET_SUBGRAPH_BACKEND": "NONE",
+    # Unbounded by default, which leaks when shapes vary.
+    "MXNET_MKLDNN_CACHE_NUM": "512",
+    # Past this many uses of one array, gradients are added in place, which not every operator supports.
+    "MXNET_EXEC_INPLACE_GRAD_SUM_CAP": "1000000",
+}
+
+
+class MXNetBackend:
+    def __init__(self, target: Target, runtime: Runtime) -> None:
+        os.environ.update(_SETTINGS)
+        # The bundled OpenBLAS takes processors newer than itself for SSE-only ones.
+        if import_module("numpy._core._multiarray_umath").__cpu_features__.get("AVX2"):
+            os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
+        self._library = Library(runtime.load())
+        self._context = CPU
+
+    def evaluator(self, program: Program) -> MXNetEvaluator:
+        return MXNetEvaluator(self._library, self._context, program)
+
+    def trainer(self, job: TrainingJob) -> MXNetTrainer:
+        return MXNetTrainer(self._library, self._context, job)
+
+    def gradients(self, program: Program, feed: Feed, variables: Sequence[str]) -> tuple[Array, dict[str, Array]]:
+        library, context, dtype = self._library, self._context, program.dtype
+        values = {**feed, **program.values}
+        arrays = {name: NDArray.holding(library, context, array, dtype) for name, array in values.items()}
+        gradients = {name: NDArray.holding(library, context, np.zeros(values[name].shape), dtype) for name in variables}
+        training_pass = TrainingPass(
+            library,
+            context,
+            tuned(program),
+            dtype,
+            arrays=arrays,
+            gradients=gradients,
+            input_shapes={},
+            seed=0,
+            weight=1,
+        )
+        training_pass.run(step=0)
+        return training_pass.output.read(), {name: array.read() for name, array in gradients.items()}
+
+    def shapes(self, graph: Graph, known: Shapes) -> dict[str, tuple[int, ...]]:
+        return infer_shapes(self._library, graph, known)

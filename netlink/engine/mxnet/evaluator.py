@@ -1,0 +1,48 @@
+"""Evaluation on MXNet."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from netlink.engine.mxnet.arrays import NDArray
+from netlink.engine.mxnet.executor import Bindings, Executor, Shapes, infer_shapes
+from netlink.engine.mxnet.library import Context, Library
+from netlink.engine.mxnet.tuning import tuned
+from netlink.engine.protocol import Feed, Program
+from netlink.graph import Array
+
+
+class _Binding(NamedTuple):
+    executor: Executor
+    inputs: dict[str, NDArray]
+
+
+class MXNetEvaluator:
+    """Has arrays of its own, which never change: MXNet reorders them in place, and caches those of an RNN."""
+
+    def __init__(self, library: Library, context: Context, program: Program) -> None:
+        self._library = library
+        self._context = context
+        self._dtype = program.dtype
+        self._graph = tuned(program)
+        self._inputs = program.inputs
+        self._arrays = {
+            name: NDArray.holding(library, context, array, self._dtype) for name, array in program.values.items()
+        }
+        self._bindings: Bindings[_Binding] = Bindings()
+
+    def evaluate(self, feed: Feed) -> list[Array]:
+        executor, inputs = self._bindings.get({name: feed[name].shape for name in self._inputs}, self._bind)
+        for name, array in inputs.items():
+            np.copyto(array.host, feed[name], casting="unsafe")
+        executor.forward(training=False)
+        return [output.read() for output in executor.outputs]
+
+    def _bind(self, shapes: Shapes, latest: _Binding | None) -> _Binding:
+        library, context = self._library, self._context
+        infer_shapes(library, self._graph, {**shapes, **{name: array.shape for name, array in self._arrays.items()}})
+        inputs = {name: NDArray.empty(library, context, shape, self._dtype) for name, shape in shapes.items()}
+        sharing = latest.executor if latest else None
+        return _Binding(Executor(library, context, self._graph, {**self._arrays, **inputs}, {}, sharing), inputs)

@@ -1,0 +1,32 @@
+"""Rewrites that steer a graph around MXNet's slow or missing kernels."""
+
+from __future__ import annotations
+
+from netlink.engine.protocol import Program
+from netlink.errors import OptionError
+from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
+from netlink.graph.rewrites import pool_before_ramp
+
+_NO_FLOAT64 = {"LRN", "InstanceNorm", "CTCLoss", "ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"}
+
+
+def tuned(program: Program) -> Graph:
+    """Return the graph to bind in place of the program's own."""
+    if program.precision == "Real64":
+        _check_float64(program.graph)
+    return rewrite(pool_before_ramp(program.graph), _global_pooling_as_mean)
+
+
+def _check_float64(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.op in _NO_FLOAT64 or (node.op == "Deconvolution" and len(node.get("kernel")) == 3):
+            raise OptionError(
+                f'MXNet has no 64-bit {node.op} operator. Use working_precision="Real32" or engine="torch".'
+            )
+
+
+def _global_pooling_as_mean(builder: GraphBuilder, node: Node, _: int) -> Value | None:
+    """As Pooling, it sends itself and the layers before it to oneDNN's reference kernels in the backward pass."""
+    if node.op == "Pooling" and node.get("global_pool") and node.get("pool_type") == "avg" and not node.get("layout"):
+        return builder.op("mean", *node.inputs, name=node.name, axis=(0, 1), exclude=True, keepdims=True)
+    return None
