@@ -1,0 +1,1 @@
+"""The forms that data comes in, and how it is cut into batches."""

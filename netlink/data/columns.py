@@ -1,0 +1,112 @@
+"""A column holds one port's examples, as compactly as they came, and hands them out a batch at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from netlink.data.shapes import VARYING, Shape, fixed_size
+from netlink.graph import Array
+
+_PART_BYTES = 8 << 20
+
+
+class Column(ABC):
+    shape: Shape
+    dtype: np.dtype[np.generic]
+    lengths: Array | None = None  # of each example, when the shape begins with VARYING
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, rows: Array) -> Array:
+        """Return these examples as one array. Sequences are padded at the end with zeros."""
+
+    @property
+    def example_bytes(self) -> int:
+        steps = 1 if self.lengths is None else int(self.lengths.mean()) + 1
+        return steps * fixed_size(self.shape) * self.dtype.itemsize
+
+    def parts(self) -> Iterator[tuple[int, Array]]:
+        """Go through all the examples in bounded memory, giving each part with its first row."""
+        count = max(1, _PART_BYTES // max(1, self.example_bytes))
+        for start in range(0, len(self), count):
+            yield start, self.take(np.arange(start, min(start + count, len(self))))
+
+    def identity(self) -> Iterator[bytes]:
+        """Bytes that differ for other data, by which a checkpoint knows its own."""
+        yield repr(self.shape).encode()
+        if self.lengths is not None:
+            yield self.lengths.tobytes()
+        for _, part in self.parts():
+            yield part.tobytes()
+
+
+class ArrayColumn(Column):
+    """The user's own array, which may be memory-mapped; it is never copied whole."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.shape = array.shape[1:]
+        self.dtype = array.dtype
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def take(self, rows: Array) -> Array:
+        return self.array[rows]
+
+
+class SequenceColumn(Column):
+    """Sequences of varying length, end to end in `elements`."""
+
+    lengths: Array
+
+    def __init__(self, elements: Array, lengths: Array) -> None:
+        self.elements = elements
+        self.lengths = np.asarray(lengths, np.int64)
+        self.shape = (VARYING, *elements.shape[1:])
+        self.dtype = elements.dtype
+        self._starts = np.cumsum(self.lengths) - self.lengths
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def take(self, rows: Array) -> Array:
+        lengths = self.lengths[rows]
+        steps = np.arange(round_up(int(lengths.max())))
+        present = steps < lengths[:, None]
+        batch = np.zeros((*present.shape, *self.shape[1:]), self.dtype)
+        batch[present] = self.elements[(self._starts[rows, None] + steps)[present]]
+        return batch
+
+
+class MappedColumn(Column):
+    """Another column, changed by a function of a batch as each batch is taken."""
+
+    def __init__(self, source: Column, function: Callable[[Array], Array]) -> None:
+        self._source = source
+        self._function = function
+        first = self.take(np.arange(1))
+        self.lengths = source.lengths
+        self.shape = first.shape[1:] if source.lengths is None else (VARYING, *first.shape[2:])
+        self.dtype = first.dtype
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def take(self, rows: Array) -> Array:
+        return self._function(self._source.take(rows))
+
+
+def round_up(count: int) -> int:
+    """Round up to one of four sizes per doubling. Each new size costs an engine a binding, so there must be few.
+
+    >>> [round_up(count) for count in (1, 7, 9, 33, 100)]
+    [1, 7, 10, 40, 112]
+    """
+    step = 1 << max(0, count.bit_length() - 3)
+    return -(-count // step) * step

@@ -1,0 +1,102 @@
+"""The forms that users' data comes in: a tuple holds columns, a list holds examples, and a dict names ports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from netlink.errors import DataError, suggest
+from netlink.records import brief
+
+
+def by_port(data: Any, inputs: Sequence[str], targets: Sequence[str], what: str = "data") -> dict[str, Any]:
+    """Return the examples for each input port, then for each output port in `targets`, all of one length.
+
+    >>> by_port([(1, "a"), (2, "b")], ["Input"], ["Output"])
+    {'Input': [1, 2], 'Output': ['a', 'b']}
+    """
+    ports = [*inputs, *targets]
+    if isinstance(data, list) and (len(ports) > 1 or (data and isinstance(data[0], Mapping))):
+        data = _transposed(data, what)
+    if isinstance(data, tuple):
+        data = _named(data, inputs, targets, what)
+    elif len(ports) == 1 and not isinstance(data, Mapping):
+        data = {ports[0]: data}
+    if not isinstance(data, Mapping):
+        raise DataError(
+            f"The {what} must be (inputs, targets), a list of pairs or a dict of port to column, "
+            f"but it is a {type(data).__name__}."
+        )
+    if len(targets) == 1 and "Target" in data and "Target" not in ports and targets[0] not in data:
+        data = {targets[0] if port == "Target" else port: values for port, values in data.items()}
+    check_ports(data, ports, what)
+    columns = {port: data[port] for port in ports}
+    check_lengths(columns, what)
+    return columns
+
+
+def check_ports(given: Mapping[Any, Any], ports: Sequence[str], what: str) -> None:
+    for port in given:
+        if port not in ports:
+            raise DataError(f"The {what} has {port!r}, which is not a port that takes data. {suggest(port, ports)}")
+    for port in ports:
+        if port not in given:
+            raise DataError(f"The {what} has nothing for the port {port!r}.")
+
+
+def check_lengths(columns: Mapping[str, Any], what: str) -> None:
+    counts = {port: _count(values, f"The {what} for {port!r}") for port, values in columns.items()}
+    if len(set(counts.values())) > 1:
+        each = ", ".join(f"{port!r} has {count}" for port, count in counts.items())
+        raise DataError(f"The columns of the {what} differ in length: {each} examples.")
+    if not any(counts.values()):
+        raise DataError(f"The {what} is empty: it has no examples.")
+
+
+def _count(values: Any, what: str) -> int:
+    if not isinstance(values, (str, bytes, Mapping, set, frozenset)):
+        try:
+            return len(values)
+        except TypeError:
+            pass
+    raise DataError(f"{what} must be an array or a list of examples, but it is {brief(values)}.")
+
+
+def _transposed(examples: list[Any], what: str) -> Any:
+    if not examples:
+        raise DataError(f"The {what} is empty: it has no examples.")
+    first = examples[0]
+    keyed = isinstance(first, Mapping)
+    for row, example in enumerate(examples):
+        if keyed and not (isinstance(example, Mapping) and example.keys() == first.keys()):
+            raise DataError(f"Example {row} of the {what} does not have the keys of example 0: {list(first)}.")
+        if not keyed and not (isinstance(example, (tuple, list)) and len(example) == len(first)):
+            hint = " A list holds examples; for columns, write the tuple (inputs, targets)."
+            raise DataError(
+                f"Example {row} of the {what} is not an (input, target) pair: it is {brief(example)}."
+                + (hint if isinstance(example, (np.ndarray, list)) else "")
+            )
+    if keyed:
+        return {port: [example[port] for example in examples] for port in first}
+    return tuple(map(list, zip(*examples, strict=True)))
+
+
+def _named(columns: tuple[Any, ...], inputs: Sequence[str], targets: Sequence[str], what: str) -> dict[str, Any]:
+    ports = [*inputs, *targets]
+    if len(columns) == 2 and targets:
+        named: dict[str, Any] = {}
+        for part, names in zip(columns, (inputs, targets), strict=True):
+            if len(names) > 1 and isinstance(part, list):
+                part = _transposed(part, what)
+            if len(names) > 1 and isinstance(part, tuple):
+                part = _named(part, names, (), what)
+            named.update(part if isinstance(part, Mapping) else {names[0]: part})
+        return named
+    if len(columns) != len(ports):
+        raise DataError(
+            f"The {what} has {len(columns)} columns, but the net needs {len(ports)}: {', '.join(ports)}. "
+            "A tuple holds columns, and a list holds examples."
+        )
+    return dict(zip(ports, columns, strict=True))

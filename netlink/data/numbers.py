@@ -1,0 +1,121 @@
+"""Users' numbers, checked and made into columns. Nothing is rescaled."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from netlink.data.columns import ArrayColumn, Column, SequenceColumn
+from netlink.data.shapes import Shape, describe, fits, is_varying
+from netlink.errors import DataError, ShapeError
+from netlink.graph import Array
+from netlink.records import brief
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def numeric_column(values: Any, what: str, declared: Shape | None = None) -> Column:
+    """Make a column of a batch of examples. `what` names it in errors, such as 'the input'.
+
+    Examples that differ in their first size are sequences of varying length, unless `declared` says otherwise.
+    """
+    column: Column
+    array = as_array(values, what)
+    if array is None:
+        examples = _uneven_examples(values, what, declared)
+        column = SequenceColumn(np.concatenate(examples), np.array([len(example) for example in examples]))
+    elif declared and is_varying(declared) and array.ndim > 1:
+        elements = array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+        column = SequenceColumn(elements, np.full(len(array), array.shape[1]))
+    else:
+        column = ArrayColumn(array)
+    if declared is not None and not fits(declared, column.shape):
+        raise ShapeError(
+            f"The data for {what} does not fit the net.\n  needs: {describe(declared)} for each example\n"
+            f"  got:   {describe(column.shape)} for each of {len(column):,} examples"
+        )
+    if 0 in column.shape or (column.lengths is not None and not column.lengths.all()):
+        row = 0 if column.lengths is None else int(column.lengths.argmin())
+        raise DataError(f"Example {row} of {what} is empty.")
+    _check_finite(column, column.elements if isinstance(column, SequenceColumn) else array, what)
+    return column
+
+
+def as_array(values: Any, what: str) -> Array | None:
+    """Return `values` as an array of real numbers, or None if its parts differ in shape."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise DataError(f"Some values of {what} are masked. Fill them in, or leave out those examples.")
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            array = np.array(array.tolist())
+    except ValueError:
+        return None
+    if array.dtype.kind in "biuf":
+        return array
+    for position, value in np.ndenumerate(np.asarray(values, object)):
+        if not isinstance(value, (int, float, np.integer, np.floating, np.bool_)):
+            where = f"example {position[0]} holds" if position else "it is"
+            hint = " Text, classes and images need an encoder." if isinstance(value, str) else ""
+            raise DataError(f"The net needs numbers for {what}, but {where} {brief(value)}.{hint}")
+    return array.astype(np.float64)
+
+
+def rank_of(values: Any) -> int:
+    """How deeply `values` is nested, going by its first parts."""
+    if isinstance(values, (list, tuple)):
+        return 1 + rank_of(values[0]) if values else 1
+    array = np.asarray(values)
+    if array.dtype == object and array.ndim and array.size:
+        return array.ndim + rank_of(array.flat[0])
+    return array.ndim
+
+
+def check_indices(column: Column, count: int, what: str) -> None:
+    """Engines clip or truncate a bad index without a word, so it must be caught here."""
+    for start, part in column.parts():
+        wrong = (part < 0) | (part >= count) | (part % 1 != 0)
+        if wrong.any():
+            position = tuple(np.argwhere(wrong)[0])
+            raise DataError(
+                f"Example {start + position[0]} of {what} holds {brief(part[position])}, "
+                f"but the net needs whole numbers from 0 to {count - 1} there."
+            )
+
+
+def _uneven_examples(values: Any, what: str, declared: Shape | None) -> list[Array]:
+    examples: list[Array] = []
+    may_vary = declared is None or is_varying(declared)
+    for row, value in enumerate(values):
+        example = as_array(value, f"example {row} of {what}")
+        if example is None:
+            raise ShapeError(f"Example {row} of {what} is not a regular array: its rows differ in length.")
+        if not example.size:
+            raise DataError(f"Example {row} of {what} is empty.")
+        first = examples[0] if examples else example
+        if example.ndim != first.ndim or example.shape[may_vary:] != first.shape[may_vary:]:
+            raise ShapeError(
+                f"The examples of {what} differ in shape: example 0 is {describe(first.shape)}, "
+                f"and example {row} is {describe(example.shape)}."
+            )
+        examples.append(example)
+    return examples
+
+
+def _check_finite(column: Column, numbers: Any, what: str) -> None:
+    # NaN fails both comparisons, and the extremes need no scratch array.
+    if numbers.dtype.kind != "f" or not numbers.size:
+        return
+    if float(numbers.min()) >= -_LARGEST and float(numbers.max()) <= _LARGEST:
+        return
+    for start, part in column.parts():
+        wrong = ~(np.abs(part.astype(np.float64)) <= _LARGEST)
+        if wrong.any():
+            position = tuple(np.argwhere(wrong)[0].tolist())
+            value = float(part[position])
+            found = "NaN" if np.isnan(value) else "an infinite value" if np.isinf(value) else f"{value:g}, too large,"
+            where = f" at position {', '.join(map(str, position[1:]))}" if position[1:] else ""
+            raise DataError(
+                f"Example {start + position[0]} of {what} holds {found}{where}. Fill it in, or leave that example out."
+            )
