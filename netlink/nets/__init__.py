@@ -1,0 +1,8 @@
+"""Nets: layers, containers, their shapes, their lowering to a graph, and their evaluation."""
+
+from netlink.nets.chain import NetChain
+from netlink.nets.initialize import NetInitialize
+from netlink.nets.net import Net
+from netlink.nets.netgraph import NetGraph, NetPort
+
+__all__ = ["Net", "NetChain", "NetGraph", "NetInitialize", "NetPort"]

@@ -1,0 +1,89 @@
+"""The base of all layers."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+from netlink.data.shapes import Shape, fixed_size, is_varying
+from netlink.errors import OptionError, ShapeError
+from netlink.graph import Value
+from netlink.nets.net import Net, misfit
+from netlink.nets.tracing import ArraySpec, Scope, Tensor
+
+Arrays = Mapping[str, Value]
+
+
+class Misfit(ShapeError):
+    """Raised by a shape rule. The message that users see adds which layers met, and what arrived."""
+
+    def __init__(self, needs: str, advice: str = "") -> None:
+        super().__init__(needs, advice)
+
+
+class Layer(Net):
+    """A net with no parts and one output. It declares a shape rule, its arrays, and its operators.
+
+    Each of the three methods takes one argument for each input.
+    """
+
+    keeps_shape: ClassVar[bool] = False  # its output has its input's shape, so it can be lowered before that is known
+    takes_varying: ClassVar[bool] = False  # its result never depends on a sequence's padding
+    takes_many: ClassVar[bool] = False  # in a NetGraph, any number of edges may end at it
+
+    @abstractmethod
+    def output_shape(self, *shapes: Shape) -> Shape:
+        """Raises Misfit for inputs that it cannot take."""
+
+    def array_specs(self, *shapes: Shape) -> dict[str, ArraySpec]:
+        return {}
+
+    @abstractmethod
+    def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Value | Tensor:
+        """Return a Tensor only to give a sequence other lengths than those of the first input that has any."""
+
+    def shape_alone(self) -> Shape | None:
+        """The output shape, if that does not depend on the input."""
+        return None
+
+    def apply(self, scope: Scope, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        tensors, label = list(inputs.values()), scope.label(self)
+        if any(tensor.shape is None for tensor in tensors):
+            return {self.output_ports[0]: self._without_shape(scope, tensors)._replace(source=label)}
+        shapes = [tensor.sizes for tensor in tensors]
+        try:
+            if not self.takes_varying and any(map(is_varying, shapes)):
+                raise Misfit(
+                    "an array of a fixed shape",
+                    "Wrap it in a NetMapOperator, or put a SequenceLastLayer or an AggregationLayer before it.",
+                )
+            shape = self.output_shape(*shapes)
+        except Misfit as error:
+            raise misfit(label, tensors, *error.args) from None
+        specs = self.array_specs(*shapes)
+        for name in self.values.keys() - specs.keys():
+            raise OptionError(f"Layer {label} has no array {name!r}.")
+        arrays = {name: scope.array(name, spec, self.values.get(name)) for name, spec in specs.items()}
+        result = self.lower(scope, arrays, *tensors)
+        if not isinstance(result, Tensor):
+            lengths = next((t.lengths for t in tensors if t.lengths is not None), None) if is_varying(shape) else None
+            result = Tensor(result, shape, lengths)
+        scope.trace.numbers += fixed_size(shape)
+        return {self.output_ports[0]: result._replace(shape=shape, source=label)}
+
+    def _without_shape(self, scope: Scope, tensors: list[Tensor]) -> Tensor:
+        if self.keeps_shape:
+            result = self.lower(scope, {}, *tensors)
+            return result if isinstance(result, Tensor) else Tensor(result, None)
+        scope.trace.pending.append(
+            f"The shape of the input to layer {scope.label(self)} is not known. Give the net an `input=`."
+        )
+        return Tensor(scope.op("pending"), self.shape_alone())
+
+
+def engine_axis(axis: int, shape: Shape) -> int:
+    """Turn Python's axis of an example into that of a batch."""
+    if not -len(shape) <= axis < len(shape):
+        raise Misfit(f"an array that has an axis {axis}", "Axes count from 0, and leave out the batch.")
+    return axis % len(shape) + 1
