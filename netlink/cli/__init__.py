@@ -1,0 +1,1 @@
+"""The `netlink` command. It only parses and prints."""

@@ -1,0 +1,112 @@
+"""What a net leaves open, filled in from its data: input shapes, the last layer's size, and decoders."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from netlink.coders.classes import ClassDecoder, sorted_classes
+from netlink.coders.scalars import ScalarDecoder
+from netlink.data.columns import Column
+from netlink.data.dataset import Dataset
+from netlink.data.forms import by_port
+from netlink.data.numbers import numeric_column, rank_of
+from netlink.data.shapes import Shape
+from netlink.errors import DataError, ShapeError
+from netlink.nets.containers import sized
+from netlink.nets.evaluation import input_column
+from netlink.nets.net import Net
+from netlink.records import brief
+from netlink.training.objective import AUTOMATIC, Objective, Term, squashing, target_name
+
+
+def read(net: Net, terms: Mapping[str, Term], data: Any, what: str = "data") -> dict[str, Any]:
+    """Return the raw examples for each port that takes some."""
+    return by_port(data, net.input_ports, [port for port, term in terms.items() if term.loss is not None], what)
+
+
+def completed(net: Net, inputs: Mapping[str, Column], targets: Mapping[str, Any], terms: Mapping[str, Term]) -> Net:
+    """Return the net with every shape known, and with the decoders that its targets call for."""
+    shapes = {port: column.shape for port, column in inputs.items() if not net.encoder(port)}
+    net = net.changed(input={**net.input, **shapes})
+    for port, values in targets.items():
+        declared = net.output.get(port) if net.decoder(port) else _output_for(net, port, values, terms[port])
+        if declared is None:
+            continue
+        if (path := net.traced.awaiting_size(net.traced.outputs[()][port])) is not None:
+            size = declared if isinstance(declared, tuple) else declared.size
+            if isinstance(declared, ClassDecoder) and size == 2 and squashing(net.traced, port) == "sigmoid":
+                size = 1
+            # Inside a NetMapOperator, a layer makes one element of the sequence.
+            net = sized(net, path, size[1:] if isinstance(size, tuple) and size[:1] == ("Varying",) else size)
+        if not isinstance(declared, tuple):
+            net = net.changed(output={**net.output, port: declared})
+    if net.traced.pending:
+        raise ShapeError(net.traced.pending[0])
+    return net
+
+
+def encoded(objective: Objective, raw: Mapping[str, Any], inputs: Mapping[str, Column] | None = None) -> Dataset:
+    """Check and encode data, by port, for a completed net. `inputs` are columns that are already made."""
+    net = objective.net
+    columns = dict(inputs or {port: input_column(net, port, raw[port]) for port in net.input_ports})
+    for port, term in objective.terms.items():
+        if term.loss is not None:
+            decoder, what = net.decoder(port), _targets(port)
+            column = decoder.column(raw[port], what) if decoder else numeric_column(raw[port], what)
+            has_indices = isinstance(decoder, ClassDecoder) and column.dtype == np.int32
+            classes = decoder.size if decoder and has_indices else None
+            columns[target_name(port)] = objective.fitted_target(port, column, classes=classes)
+    return Dataset(columns)
+
+
+def _output_for(net: Net, port: str, targets: Any, term: Term) -> ClassDecoder | ScalarDecoder | Shape | None:
+    """The decoder that the targets call for, else their shape if the net waits for one."""
+    shape, ending, what = net.output_shapes[port], squashing(net.traced, port), _targets(port)
+    sample = np.asarray(next(iter(targets)))
+    is_numeric = sample.dtype.kind in "biuf"
+    is_single = rank_of(targets) == 1 or sample.shape == (1,)
+    if ending == "softmax":
+        if shape is None:
+            is_distribution = sample.ndim > 0 and not is_single and np.isclose(is_numeric and sample.sum(-1), 1).all()
+        else:
+            is_distribution = sample.ndim == len(shape) and sample.shape[-1:] == shape[-1:] != (1,)
+        if not (is_numeric and is_distribution):
+            return _class_decoder(sorted_classes(targets, what), shape, what)
+    elif not is_numeric and sample.dtype.kind != "O":
+        if ending is None and term.loss == AUTOMATIC:
+            raise DataError(
+                f"The net needs numbers for {what}, but example 0 is {brief(sample.tolist())}. "
+                "To learn classes, end the net with a SoftmaxLayer."
+            )
+        labels = sorted_classes(targets, what)
+        return ClassDecoder(labels) if len(labels) == 2 and shape in ((), (1,)) else _class_decoder(labels, shape, what)
+    elif ending == "sigmoid" and sample.dtype.kind == "b" and not sample.ndim and shape in (None, (), (1,)):
+        return ClassDecoder([False, True])
+    elif not sample.ndim and shape in (None, (), (1,)):
+        return ScalarDecoder()
+    elif ending == "sigmoid" and not sample.ndim and shape is not None and len(shape) == 1:
+        return _class_decoder(sorted_classes(targets, what), shape, what)
+    return numeric_column(targets, what).shape if shape is None else None
+
+
+def _class_decoder(labels: list[Any], shape: Shape | None, what: str) -> ClassDecoder:
+    size = len(labels) if shape is None else shape[-1] if shape else 1
+    if size == 1:
+        cause = "has one number, so a softmax of it is always 1" if shape is not None else "would have one class"
+        raise DataError(f"The net's output {cause}; {what} have the classes {brief(tuple(labels))}.")
+    if len(labels) == size:
+        return ClassDecoder(labels)
+    # Indices of which some happen not to occur.
+    if all(type(label) in (int, float) and 0 <= label < size for label in labels):
+        return ClassDecoder(range(size))
+    raise ShapeError(
+        f"The net gives {size} probabilities, but {what} have {len(labels)} classes: {brief(tuple(labels))}.\n"
+        "Write LinearLayer() to take the size from the targets, or list every class in output=NetDecoder.classes(…)."
+    )
+
+
+def _targets(port: str) -> str:
+    return "the targets" if port == "Output" else f"the targets for {port!r}"

@@ -1,0 +1,211 @@
+"""The training loop: the one place that decides what happens between steps, for every engine and device."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from netlink.devices import Placement
+from netlink.errors import DivergenceError
+from netlink.graph import Array
+from netlink.nets import evaluation
+from netlink.nets.net import Net
+from netlink.training.checkpoints import Checkpoints
+from netlink.training.history import Snapshot
+from netlink.training.measurements import direction, measure
+from netlink.training.plan import Plan
+from netlink.training.progress import Display, RoundReport
+from netlink.training.results import StopReason
+from netlink.training.session import Session, batch_sizes
+from netlink.training.stopping import Plateau, StoppingCriterion
+
+MOST_ROUNDS = 10_000  # of a run with no limit of its own
+_SECONDS_BETWEEN_SNAPSHOTS = 30
+
+
+class Loop:
+    """Trains on from a snapshot. `last_good` is the latest one whose arrays were all finite."""
+
+    def __init__(
+        self, plan: Plan, start: Snapshot, placement: Placement, display: Display, checkpoints: Checkpoints | None
+    ) -> None:
+        self.plan = plan
+        self.last_good = start
+        self.history = start.history.copy()
+        self._options = options = plan.options
+        self._placement = placement
+        self._display = display
+        self._checkpoints = checkpoints
+        self._arrays: Mapping[str, Array] | None = start.state.arrays  # None while only the worker has the latest
+        self._criterion = options.stopping_criterion
+        if self._criterion is None and not options.has_limit:
+            # The cross entropy of separable data falls for ever, by amounts that no longer matter.
+            floor = 1e-4 if plan.prepared.objective.is_cross_entropy else 0
+            self._criterion = StoppingCriterion(absolute_change=floor, relative_change=1e-4)
+        self._judged = self._criterion.criterion if isinstance(self._criterion, StoppingCriterion) else "Loss"
+        validation = plan.prepared.validation
+        self._validator = validation and plan.prepared.objective.compile(validation, options.working_precision)
+
+    def run(self, session: Session, interrupt: threading.Event) -> StopReason:
+        history = self.history
+        self._session = session
+        self._steps_per_round = len(session.batches.bounds) - 1
+        self._snapshot_time = time.perf_counter()
+        self._epoch = self._snapshot_time - history.seconds
+        criterion = self._criterion
+        self._plateau = Plateau(criterion, self._steps_per_round) if isinstance(criterion, StoppingCriterion) else None
+        reason = self._limit_reached()
+        while reason is None:
+            self._advance()
+            if history.position == self._steps_per_round:
+                self._close_round()
+                if self._checkpoints:
+                    self._take_snapshot()
+                reason = self._ask_callers(interrupt)
+            if time.perf_counter() - self._snapshot_time > _SECONDS_BETWEEN_SNAPSHOTS:
+                self._take_snapshot()
+            self._display.update(history, self._fraction_done())
+            reason = reason or ("interrupted" if interrupt.is_set() else self._limit_reached())
+        if history.position:
+            # The checkpoint keeps the round open, so that resuming finishes it.
+            if self._checkpoints:
+                self._take_snapshot()
+            self._close_round()
+        self._present_arrays()
+        return reason
+
+    def best_net(self) -> Net:
+        """The net that did best on the validation set, else the latest whose arrays are at hand."""
+        return self._net_with(self.history.best_arrays or self._arrays or self.last_good.state.arrays)
+
+    def _advance(self) -> None:
+        history, options = self.history, self._options
+        chunk = self._session.next_chunk(history.rounds, history.position)
+        if options.max_training_rounds:
+            rounds = history.rounds + (history.position + np.arange(len(chunk))) / self._steps_per_round
+            progress = rounds / options.max_training_rounds
+        else:
+            progress = np.full(len(chunk), min(history.seconds / options.seconds, 1))
+        self._arrays = None
+        losses = self._session.run(chunk, history.rounds, history.position, history.steps, self.plan.rates(progress))
+        for loss, size in zip(losses.tolist(), batch_sizes(chunk), strict=True):
+            if not math.isfinite(loss):
+                raise self._divergence(f"the loss became {'NaN' if math.isnan(loss) else 'infinite'}")
+            history.batch_losses.append(loss)
+            history.open_loss += loss * size
+            history.open_examples += size
+            history.examples += size
+            history.position += 1
+        history.seconds = time.perf_counter() - self._epoch
+
+    def _close_round(self) -> None:
+        history, prepared = self.history, self.plan.prepared
+        if self._validator and prepared.validation:
+            program = self._validator.program
+            program = replace(program, arrays={**program.arrays, **self._present_arrays()})
+            losses = evaluation.run(self._validator._replace(program=program), prepared.validation, self._placement)
+            loss = float(losses["Loss"].mean(dtype=np.float64))
+            if not math.isfinite(loss):
+                raise self._divergence(f"the validation loss became {'NaN' if math.isnan(loss) else 'infinite'}")
+            history.validation_losses.append(loss)
+        if names := self._options.measurements:
+            objective = prepared.objective.for_net(self._present_net())
+            for name, value in measure(
+                objective, prepared.validation or prepared.training, names, self._placement
+            ).items():
+                history.measurements.setdefault(name, []).append(value)
+        history.round_losses.append(history.open_loss / history.open_examples)
+        history.position, history.open_loss, history.open_examples = 0, 0.0, 0
+        if not prepared.validation:
+            history.best_round = history.rounds
+        elif not history.best_round or self._merit(history.rounds) > self._merit(history.best_round):
+            history.best_round, history.best_arrays = history.rounds, self._present_arrays()
+        history.seconds = time.perf_counter() - self._epoch
+
+    def _merit(self, round_number: int) -> tuple[float, float]:
+        value = self.history.values_of(self._judged)[round_number - 1]
+        merit = -math.inf if math.isnan(value) else direction(self._judged) * value
+        return merit, -self.history.validation_losses[round_number - 1]
+
+    def _ask_callers(self, interrupt: threading.Event) -> StopReason | None:
+        history = self.history
+        functions: dict[StopReason, object] = {
+            "progress_function": self._options.progress_function,
+            "stopping_criterion": self._criterion,
+        }
+        for reason, function in functions.items():
+            if not callable(function):
+                continue
+            report = RoundReport(
+                history.rounds,
+                history.steps,
+                history.seconds,
+                history.round_losses[-1],
+                history.validation_losses[-1] if history.validation_losses else None,
+                {name: values[-1] for name, values in history.measurements.items()},
+                self._present_net,
+            )
+            try:
+                answer = function(report)
+            except KeyboardInterrupt:
+                interrupt.set()
+                return None
+            is_word = isinstance(answer, str) and answer.lower() in ("stop", "stoptraining")
+            if report.stopped or is_word or answer is True or answer is np.True_:
+                return reason
+        return None
+
+    def _limit_reached(self) -> StopReason | None:
+        history, options = self.history, self._options
+        if self._plateau and self._plateau.reached(history.values_of(self._judged)):
+            return "plateau" if options.stopping_criterion is None else "stopping_criterion"
+        if history.rounds >= (options.max_training_rounds or (math.inf if options.has_limit else MOST_ROUNDS)):
+            return "max_training_rounds"
+        return "time_goal" if history.seconds >= options.seconds else None
+
+    def _fraction_done(self) -> float | None:
+        history, options = self.history, self._options
+        rounds = history.rounds + history.position / self._steps_per_round
+        fraction = max(rounds / (options.max_training_rounds or math.inf), history.seconds / options.seconds)
+        return min(fraction, 1) if options.has_limit else None
+
+    def _take_snapshot(self) -> None:
+        state = self._session.state()
+        self._arrays = self._checked(state.arrays)
+        self.last_good = Snapshot(self.history.copy(), state)
+        if self._checkpoints:
+            self._checkpoints.save(self.last_good)
+        self._snapshot_time = time.perf_counter()
+
+    def _present_arrays(self) -> Mapping[str, Array]:
+        if self._arrays is None:
+            self._arrays = self._checked(self._session.arrays())
+        return self._arrays
+
+    def _present_net(self) -> Net:
+        return self._net_with(self._present_arrays())
+
+    def _net_with(self, arrays: Mapping[str, Array]) -> Net:
+        return self.plan.net.with_arrays({**self.plan.net.arrays, **arrays}, self.plan.program.dtype)
+
+    def _checked(self, arrays: Mapping[str, Array]) -> Mapping[str, Array]:
+        """A ReLU or a maximum can hide NaN from the loss, so the arrays are checked as well."""
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise self._divergence(f'the array "{name}" became NaN or infinite')
+        return arrays
+
+    def _divergence(self, what: str) -> DivergenceError:
+        history = self.history
+        error = DivergenceError(
+            f"Training diverged: {what} at batch {history.steps + 1}, in round {history.rounds + 1}.\n"
+            f"Lower learning_rate (it was {self.plan.learning_rate:g}), scale the inputs and targets to about 1, "
+            "or clip gradients, as in method=Adam(gradient_clipping=1). This error's `net` is the last sound one."
+        )
+        error.net = self.best_net()
+        return error

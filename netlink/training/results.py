@@ -1,0 +1,54 @@
+"""What a run leaves on `trained.training`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from netlink.devices import Device
+from netlink.errors import Reason
+from netlink.resources import Library
+
+StopReason = Literal[
+    "max_training_rounds", "time_goal", "plateau", "stopping_criterion", "progress_function", "interrupted"
+]
+
+
+@dataclass(frozen=True, repr=False)
+class TrainingResults:
+    """Rounds count from 1. A round that a time goal or Ctrl-C cut short counts too."""
+
+    round_losses: list[float]
+    batch_losses: list[float]
+    validation_losses: list[float]
+    measurements: dict[Any, list[Any]]
+    best_round: int  # the one whose net was returned
+    total_rounds: int
+    total_batches: int
+    batch_size: int
+    learning_rate: float
+    random_seed: int
+    examples_per_second: float
+    setup_seconds: float
+    training_seconds: float
+    stop_reason: StopReason
+    device: Device
+    engine: str
+    fallback_reason: Reason | None
+    libraries: tuple[Library, ...]
+
+    def summary(self) -> str:
+        if not self.total_rounds:
+            return f"stopped before the first step ({self.stop_reason})"
+        losses = f"loss {self.round_losses[self.best_round - 1]:.4g}"
+        if self.validation_losses:
+            losses += (
+                f" and validation loss {self.validation_losses[self.best_round - 1]:.4g} at round {self.best_round}"
+            )
+        return (
+            f"{self.total_rounds} round{'s' * (self.total_rounds > 1)} in {self.training_seconds:.3g} s "
+            f"on {self.device} ({self.engine}), {losses}; stopped by {self.stop_reason}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<TrainingResults: {self.summary()}>"

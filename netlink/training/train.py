@@ -1,0 +1,128 @@
+"""NetTrain."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing
+from datetime import timedelta
+from typing import Any, TypeVar, cast
+
+from netlink import engine as engines
+from netlink.devices import Placement, place
+from netlink.engine import TrainerState
+from netlink.errors import OptionError, suggest
+from netlink.nets.containers import as_net
+from netlink.nets.initialize import DEFAULT_SEED, settled_seed
+from netlink.nets.net import Net
+from netlink.resources import Library
+from netlink.training.checkpoints import Checkpoints
+from netlink.training.history import History, Snapshot
+from netlink.training.interrupts import deferred_interrupt
+from netlink.training.loop import Loop
+from netlink.training.methods import Method
+from netlink.training.options import Options
+from netlink.training.plan import Plan
+from netlink.training.preparation import prepare
+from netlink.training.progress import RoundReport, display_for
+from netlink.training.results import StopReason, TrainingResults
+from netlink.training.session import Session
+
+N = TypeVar("N", bound=Net)
+
+
+def NetTrain(
+    net: N,
+    data: Any,
+    *,
+    max_training_rounds: int | None = None,
+    time_goal: float | timedelta | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    method: str | Method = "ADAM",
+    learning_rate_schedule: Callable[[float], float] | None = None,
+    learning_rate_multipliers: Any = None,
+    loss_function: Any = None,
+    validation_set: Any = None,
+    stopping_criterion: Any = None,
+    measurements: Any = None,
+    progress_function: Callable[[RoundReport], object] | None = None,
+    progress: bool = True,
+    checkpoint: str | os.PathLike[str] | None = None,
+    working_precision: str = "Real32",
+    random_seed: int | None = DEFAULT_SEED,
+    target_device: Any = "CPU",
+    fallback: bool | None = None,
+    engine: str | None = None,
+    round_length: int | None = None,
+    target: Any = None,
+    features: Any = None,
+    **unknown: object,
+) -> N:
+    """Train a net on data and return the trained net, whose `.training` holds the results.
+
+    With neither `max_training_rounds` nor `time_goal`, a part of the data is held out, and training stops when the
+    loss on it stops improving. With a validation set, the best net on it is returned. Ctrl-C returns the net so far.
+    docs/training.md describes each option.
+
+    >>> import netlink as nl
+    >>> trained = nl.NetTrain(nl.LinearLayer(), [(1, 3.0), (2, 5.0), (3, 7.0), (4, 9.0)], progress=False)
+    >>> round(trained(5), 2)
+    11.0
+    """
+    given, called = locals(), time.perf_counter()
+    for name in unknown:
+        raise OptionError(f"NetTrain has no option {name!r}. {suggest(name, Options.__dataclass_fields__)}")
+    options = Options(**{name: given[name] for name in Options.__dataclass_fields__})
+    checkpoints = None if checkpoint is None else Checkpoints(checkpoint)
+    seed = settled_seed(checkpoints.seed if checkpoints and random_seed is None else random_seed)
+    plan = Plan(prepare(as_net(net, "The net"), data, options, seed), options, seed)
+    start = (checkpoints and checkpoints.resume(plan)) or Snapshot(History(plan.batch_size), TrainerState({}))
+    placement = place(target_device, engine, fallback)
+    return cast(N, _train(plan, start, placement, checkpoints, called))
+
+
+def _train(plan: Plan, start: Snapshot, placement: Placement, checkpoints: Checkpoints | None, called: float) -> Net:
+    options = plan.options
+    with engines.lease(placement.target, progress=bool(options.progress)) as worker:
+        session = Session(worker, plan.job(start.state), plan.batches(start.history.batch_size))
+        display, summary = display_for(options.progress, options.has_limit), "failed"
+        try:
+            with closing(session), deferred_interrupt() as interrupt:
+                loop = Loop(plan, start, placement, display, checkpoints)
+                setup_seconds = time.perf_counter() - called
+                reason = loop.run(session, interrupt)
+            results = _results(loop, reason, placement, setup_seconds, worker.record_libraries())
+            summary = results.summary()
+        finally:
+            display.close(summary)
+    trained = loop.best_net()
+    trained.settle(training=results)
+    return trained
+
+
+def _results(
+    loop: Loop, reason: StopReason, placement: Placement, setup_seconds: float, libraries: tuple[Library, ...]
+) -> TrainingResults:
+    history = loop.history
+    return TrainingResults(
+        round_losses=history.round_losses,
+        batch_losses=history.batch_losses,
+        validation_losses=history.validation_losses,
+        measurements=history.measurements,
+        best_round=history.best_round,
+        total_rounds=history.rounds,
+        total_batches=history.steps,
+        batch_size=history.batch_size,
+        learning_rate=loop.plan.learning_rate,
+        random_seed=loop.plan.seed,
+        examples_per_second=history.examples / history.seconds,
+        setup_seconds=setup_seconds,
+        training_seconds=history.seconds,
+        stop_reason=reason,
+        device=placement.device,
+        engine=placement.target.engine,
+        fallback_reason=placement.fallback_reason,
+        libraries=libraries,
+    )
