@@ -83,6 +83,12 @@ class Net(Record, ABC):
 
         save(self, path)
 
+    def export(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write the net for other programs, as `NAME-symbol.json` with its `.params`, or as `NAME.onnx`."""
+        from netlink.formats.files import export
+
+        export(self, path, **options)
+
     @cached_property
     def evaluation(self) -> Evaluation:
         return Evaluation(self)
