@@ -35,6 +35,20 @@ class Encoder(Record, ABC):
         """A factor and then an offset that broadcast to `shape`. The engine applies them, so columns stay compact."""
         return None
 
+    @property
+    def count(self) -> int | None:
+        """How many different indices it gives, from 0. None if it gives other numbers, or is not yet fitted."""
+        return None
+
+    @property
+    def is_fitted(self) -> bool:
+        """False while it waits for training data, from which `fitted` takes a vocabulary or the like."""
+        return True
+
+    def fitted(self, values: Any) -> Encoder:
+        """This encoder with whatever it left open taken from a batch of training examples. Once fitted, it stays."""
+        return self
+
     def __call__(self, value: Any) -> Any:
         """Return what the net would receive for one example or for a batch."""
         batch = self.is_batch(value)
