@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 
 from netlink.errors import ResourceError
 from netlink.resources import cache
@@ -29,7 +29,7 @@ def unpack(wheel: Wheel, path: Path, folder: Path, transfers: Transfers) -> None
                 deflated = member.compress_type == zipfile.ZIP_DEFLATED
                 chunks = _inflate(raw, member) if deflated else chunks_of(archive.open(member))
                 _write(file, chunks, folder, f"{file.member} in {wheel.filename}", transfers)
-    except (KeyError, zipfile.BadZipFile, igzip_lib.IsalError) as error:
+    except (KeyError, zipfile.BadZipFile, isal_zlib.error) as error:  # type: ignore[misc]  # mistyped in isal
         raise ResourceError(f"{wheel.filename} does not hold what the catalog lists: {error}.") from None
 
 

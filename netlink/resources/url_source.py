@@ -141,7 +141,7 @@ def _with_retries(
             return attempt()
         except _Setback as setback:
             cause, wait = str(setback), setback.wait
-        if position() > furthest:
+        if position() >= furthest + _LEAST_SPEED * _time_limit():  # more than a trickle would bring
             furthest, failures = position(), 0
         if failures == len(pauses):
             raise ResourceError(
