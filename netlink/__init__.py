@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from netlink.api import *  # noqa: F403
+    from netlink.training.estimators import NetClassifier as NetClassifier
+    from netlink.training.estimators import NetRegressor as NetRegressor
 else:
 
     def __getattr__(name: str) -> Any:
@@ -16,6 +18,8 @@ else:
             return import_module("importlib.metadata").version("netlink-nn")
         if name == "resources":
             return import_module("netlink.resources")
+        if name in ("NetClassifier", "NetRegressor"):  # these import scikit-learn, which is optional and slow
+            return getattr(import_module("netlink.training.estimators"), name)
         if name == "__all__" or not name.startswith("_"):
             api = vars(import_module("netlink.api"))
             public = {key: value for key, value in api.items() if not key.startswith("_")}

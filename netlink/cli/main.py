@@ -10,7 +10,7 @@ import click
 from netlink.errors import NetlinkError
 
 # Each is the command of that name in the module of that name.
-COMMANDS = ("demo", "resources")
+COMMANDS = ("demo", "doctor", "resources", "convert")
 
 
 class _Commands(click.Group):

@@ -47,14 +47,12 @@ class Checkpoints:
         stored, self._stored = self._stored, None
         if stored is None:
             return None
-        # Other things follow from the seed and the split, so those are named first.
-        for name, value in self._identity.items():
-            if stored["identity"].get(name) != value:
-                raise self._refusal(f"another {name}" if name in ("net", "data") else f"another value of {name}")
+        if changed := [name for name, value in stored["identity"].items() if self._identity[name] != value]:
+            raise self._refusal(f"differs in {', '.join(changed)}")
         history = History(**{**stored["history"], **{name: stored["history"][name].tolist() for name in _LONG_LISTS}})
         history.measurements = {name: list(values) for name, values in history.measurements.items()}
         if history.rounds > (plan.options.max_training_rounds or history.rounds):
-            raise self._refusal(f"{history.rounds} rounds, which is beyond max_training_rounds")
+            raise self._refusal(f"has done {history.rounds} rounds, more than max_training_rounds")
         return Snapshot(history, TrainerState(stored["arrays"], stored["moments"]))
 
     def save(self, snapshot: Snapshot) -> None:
@@ -66,7 +64,7 @@ class Checkpoints:
 
     def _refusal(self, what: str) -> OptionError:
         return OptionError(
-            f"The checkpoint in {self._path.parent} is from a run with {what}. "
+            f"The checkpoint in {self._path.parent} is from a run that {what}. "
             "Repeat that run's call to resume it, or give this one another folder."
         )
 
