@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
+
+import numpy as np
 
 from netlink.graph.builder import GraphBuilder, rewrite
-from netlink.graph.graph import BATCH_NORMS, Graph, Node, Value
+from netlink.graph.graph import BATCH_NORMS, Array, Graph, Node, Value
 
 
 def freeze_statistics(graph: Graph, frozen: Container[str]) -> Graph:
@@ -40,5 +42,31 @@ def pool_before_ramp(graph: Graph) -> Graph:
         if ramp.get("act_type") != "relu" or graph.uses[graph.nodes[position].inputs[0].node] > 1:
             return None
         return builder.add(ramp._replace(inputs=(builder.add(node._replace(inputs=ramp.inputs)),)))
+
+    return rewrite(graph, rule)
+
+
+def fold_batch_norms(graph: Graph, arrays: Mapping[str, Array]) -> Graph:
+    """For evaluation, merge each batch normalization into the convolution or linear map that only it reads.
+
+    The merged arrays become constants of the new graph.
+    """
+    values = {**arrays, **graph.constants}
+
+    def rule(builder: GraphBuilder, node: Node, position: int) -> Value | None:
+        if node.op != "BatchNorm" or node.get("axis", 1) != 1 or node.get("output_mean_var"):
+            return None
+        before = builder.nodes[node.inputs[0].node]
+        channels_first = before.op == "Convolution" and str(before.get("layout") or "NC").startswith("NC")
+        if not (channels_first or (before.op == "FullyConnected" and before.get("flatten", True))):
+            return None
+        names = [builder.nodes[value.node].name for value in (*node.inputs[1:], *before.inputs[1:])]
+        if graph.uses[graph.nodes[position].inputs[0].node] > 1 or not all(name in values for name in names):
+            return None
+        scaling, shift, mean, variance, weights, *biases = (values[name].astype(np.float64) for name in names)
+        factor = (1 if node.get("fix_gamma", True) else scaling) / np.sqrt(variance + node.get("eps", 1e-3))
+        merged = (weights.T * factor).T, (sum(biases) - mean) * factor + shift
+        inputs = (before.inputs[0], *map(builder.constant, merged))
+        return builder.add(before._replace(attrs={**before.attrs, "no_bias": "False"}, inputs=inputs))
 
     return rewrite(graph, rule)

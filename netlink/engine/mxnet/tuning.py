@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from netlink.engine.protocol import Program
 from netlink.errors import OptionError
 from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
-from netlink.graph.rewrites import pool_before_ramp
+from netlink.graph.rewrites import fold_batch_norms, pool_before_ramp
 
 _NO_FLOAT64 = {"LRN", "InstanceNorm", "CTCLoss", "ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"}
 
@@ -15,6 +17,11 @@ def tuned(program: Program) -> Graph:
     if program.precision == "Real64":
         _check_float64(program.graph)
     return rewrite(pool_before_ramp(program.graph), _global_pooling_as_mean)
+
+
+def for_evaluation(program: Program) -> Program:
+    """Return a program with the same results in evaluation, and fewer steps."""
+    return replace(program, graph=fold_batch_norms(program.graph, program.arrays))
 
 
 def _check_float64(graph: Graph) -> None:
