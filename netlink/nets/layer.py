@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from math import inf
 from typing import ClassVar
+
+import numpy as np
 
 from netlink.data.shapes import Shape, fixed_size, is_varying
 from netlink.errors import OptionError, ShapeError
 from netlink.graph import Value
 from netlink.nets.net import Net, misfit
-from netlink.nets.tracing import ArraySpec, Scope, Tensor
+from netlink.nets.tracing import ArraySpec, Scope, Tensor, Trace
+from netlink.records import brief, whole
 
 Arrays = Mapping[str, Value]
 
@@ -62,7 +66,8 @@ class Layer(Net):
         except Misfit as error:
             raise misfit(label, tensors, *error.args) from None
         specs = self.array_specs(*shapes)
-        for name in self.values.keys() - specs.keys():
+        # Layers that share a name hold each other's arrays, and each reads those that it has a use for.
+        for name in () if self.share else self.values.keys() - specs.keys():
             raise OptionError(f"Layer {label} has no array {name!r}.")
         arrays = {name: scope.array(name, spec, self.values.get(name)) for name, spec in specs.items()}
         result = self.lower(scope, arrays, *tensors)
@@ -82,8 +87,40 @@ class Layer(Net):
         return Tensor(scope.op("pending"), self.shape_alone())
 
 
+class Operation(Layer):
+    """A layer made of the functions in netlink.nets.operations, which know their own shape rules."""
+
+    takes_varying = True
+
+    @abstractmethod
+    def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        """Raises Misfit for inputs that it cannot take."""
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        trace = Trace()
+        trace.port("batch", ())
+        inputs = [trace.port(f"input {position}", shape) for position, shape in enumerate(shapes)]
+        arrays = {name: trace.builder.variable(name) for name in self.array_specs(*shapes)}
+        return self.lower(Scope(trace), arrays, *inputs).sizes
+
+
 def engine_axis(axis: int, shape: Shape) -> int:
     """Turn Python's axis of an example into that of a batch."""
     if not -len(shape) <= axis < len(shape):
         raise Misfit(f"an array that has an axis {axis}", "Axes count from 0, and leave out the batch.")
     return axis % len(shape) + 1
+
+
+def engine_axes(axes: tuple[int, ...], shape: Shape) -> list[int]:
+    return sorted({engine_axis(axis, shape) for axis in axes})
+
+
+def as_axes(name: str, given: object) -> tuple[int, ...]:
+    """Check an option that is an axis or several."""
+    return tuple(whole(name, axis, -inf) for axis in (given if isinstance(given, (tuple, list, range)) else (given,)))
+
+
+def flag(name: str, given: object) -> bool:
+    if not isinstance(given, (bool, np.bool_)):
+        raise OptionError(f"{name} must be True or False, but it is {brief(given)}.")
+    return bool(given)

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from netlink.coders.coder import Encoder
-from netlink.data.dataset import lengths_name
+from netlink.data.dataset import Dataset, lengths_name
 from netlink.data.shapes import Shape, fixed_size, is_varying
 from netlink.errors import ShapeError
 from netlink.graph import Array, Graph, GraphBuilder, Node, Value
-from netlink.graph.graph import VARIABLE
+from netlink.nets.requirements import Requirement
 
 if TYPE_CHECKING:
     from netlink.nets.net import Net
 
 Path = tuple[str, ...]
-
-# These only move numbers about, so indices stay indices through them.
-_REARRANGING = {"Reshape", "Flatten", "expand_dims", "transpose", "SwapAxis", "slice", "slice_axis", "SequenceReverse"}
 
 
 class Tensor(NamedTuple):
@@ -29,7 +26,7 @@ class Tensor(NamedTuple):
 
     value: Value
     shape: Shape | None  # None until the net's input is known
-    lengths: Value | None = None  # with a VARYING shape: axis 1 is padded, and the padding may hold any finite numbers
+    lengths: Value | None = None  # with a VARYING shape, whose padding holds any finite numbers and gets no gradient
     source: str = "the input"  # who made it, for error messages
 
     @property
@@ -58,15 +55,18 @@ class Trace:
     inputs: dict[Path, Mapping[str, Tensor]] = field(default_factory=dict)
     outputs: dict[Path, Mapping[str, Tensor]] = field(default_factory=dict)
     index_limits: dict[str, int] = field(default_factory=dict)  # input variables that must hold 0 to n - 1
+    requirements: list[Requirement] = field(default_factory=list)
     encoded: dict[Value, Encoder] = field(default_factory=dict)  # inputs as they leave their encoders
     unsized: dict[Value, Path] = field(default_factory=dict)  # outputs of layers that wait for a size
     pending: list[str] = field(default_factory=list)  # layers that could not be lowered, for lack of a shape
     numbers: int = 0  # roughly, in all activations of one example (or of one step of its sequences)
+    batch: Value | None = None  # some value whose first axis is the batch
 
     def port(self, name: str, shape: Shape | None, encoder: Encoder | None = None) -> Tensor:
         """Add an input variable, which is fed from a column."""
         graph = self.builder
         value = graph.variable(name)
+        self.batch = self.batch or value
         if encoder is not None and encoder.scaling is not None:
             for op, amount, neutral in zip(("mul", "plus"), encoder.scaling, (1, 0), strict=True):
                 if (amount == neutral).all():
@@ -90,9 +90,17 @@ class Trace:
         lengths = {lengths_name(name): t.lengths for name, t in outputs.items() if t.lengths is not None}
         return self.builder.build({**values, **lengths})
 
+    def check(self, dataset: Dataset) -> None:
+        """Raise a DataError for the first example that misses one of the `requirements`."""
+        for requirement in self.requirements:
+            requirement.check(self.builder.nodes, dataset)
+
     def logits(self, tensor: Tensor) -> tuple[str, Value] | None:
         """If `tensor` comes from a sigmoid, or a softmax over its last axis: which of them, and what went in."""
         node = self.builder.nodes[tensor.value.node]
+        if node.op == "reshape_like":  # the end of a NetMapOperator
+            found = self.logits(Tensor(node.inputs[0], tensor.shape and tensor.shape[1:]))
+            return found and (found[0], self.builder.add(node._replace(inputs=(found[1], node.inputs[1]))))
         last_axes = (-1, len(tensor.shape or ()))
         if node.op == "softmax" and node.get("axis", -1) in last_axes and not node.get("temperature"):
             return "softmax", node.inputs[0]
@@ -115,6 +123,9 @@ class Scope:
     trace: Trace
     path: Path = ()
     prefix: str = ""  # of the names of its arrays
+    who: str = ""  # how messages name it
+    batch: Value | None = None  # in a NetMapOperator, whose batch has a row for each element: some value of that batch
+    present: Value | None = None  # there, if some rows are padding: 0 for those, and 1 for the others
 
     @property
     def graph(self) -> GraphBuilder:
@@ -131,6 +142,7 @@ class Scope:
         """Apply a net here, or as the part of this one that is called `name`."""
         path, prefix = (self.path, self.prefix) if name is None else ((*self.path, name), f"{self.prefix}{name}/")
         scope = replace(self, path=path, prefix=net.array_prefix(prefix))
+        scope = replace(scope, who=scope.label(net))
         self.trace.inputs[path] = inputs = net.admit(scope, inputs)
         self.trace.outputs[path] = outputs = net.apply(scope, inputs)
         net.check_outputs(scope, outputs)
@@ -156,11 +168,7 @@ class Scope:
         self.trace.arrays[name] = spec
         return self.graph.variable(name)
 
-    def require_indices(self, tensor: Tensor, count: int) -> None:
-        """Have the data behind `tensor` checked for being whole numbers from 0 to `count` - 1."""
-        node = self.node(tensor.value)
-        while node.op in _REARRANGING:
-            node = self.node(node.inputs[0])
-        if node.op == VARIABLE:
-            limits = self.trace.index_limits
-            limits[node.name] = min(count, limits.get(node.name, count))
+    def require(self, *values: Value, holds: Callable[..., Array], fault: Callable[..., str]) -> None:
+        """Have the data checked before it reaches an engine. `fault` continues a sentence about this layer."""
+        subject = self.who if self.who.startswith("the ") else f"layer {self.who}"
+        self.trace.requirements.append(Requirement(values, holds, lambda *each: f"{subject} {fault(*each)}"))

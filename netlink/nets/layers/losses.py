@@ -5,6 +5,7 @@ from __future__ import annotations
 from netlink.data.shapes import Shape, describe
 from netlink.graph import Value
 from netlink.nets.layer import Arrays, Layer, Misfit
+from netlink.nets.operations.indices import require_indices
 from netlink.nets.tracing import Scope, Tensor
 from netlink.records import one_of
 
@@ -74,7 +75,7 @@ class CrossEntropyLossLayer(LossLayer):
             return example_mean(scope, x._replace(value=losses))
         logs = scope.op("log_softmax", logits, axis=-1) if logits and kind == "softmax" else _log(scope, x.value)
         if form == "Index":
-            scope.require_indices(target, x.sizes[-1])
+            require_indices(scope, target, x.sizes[-1])
             gains = scope.op("pick", logs, target.value, axis=-1)
         else:
             gains = scope.op("sum", scope.op("elemwise_mul", logs, target.value), axis=-1)
