@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from netlink.data.columns import Column
 from netlink.data.shapes import Shape
-from netlink.errors import OptionError
+from netlink.errors import DataError, OptionError
 from netlink.graph import Array
-from netlink.records import Record
+from netlink.records import Record, brief, one_of, whole
 
 
 class Encoder(Record, ABC):
@@ -56,7 +56,7 @@ class Encoder(Record, ABC):
         encoded = column.take(np.arange(len(column)))
         if self.scaling is not None:
             encoded = encoded * self.scaling[0] + self.scaling[1]
-        examples: Any = encoded.astype(np.float32)
+        examples: Any = encoded.astype(np.float32 if self.count is None else np.int64)
         if column.lengths is not None:
             examples = [example[:length] for example, length in zip(examples, column.lengths, strict=True)]
         return examples if batch else examples[0]
@@ -64,6 +64,9 @@ class Encoder(Record, ABC):
 
 class Decoder(Record, ABC):
     """Turns a net's arrays into users' values, and users' targets into arrays."""
+
+    properties: ClassVar[tuple[str, ...]] = ("Decision", "Raw")  # those that begin with "Top" also take a count
+    rank: ClassVar[int] = 1  # of one example's array, when the decoder is called by itself
 
     @property
     @abstractmethod
@@ -75,21 +78,64 @@ class Decoder(Record, ABC):
         """What this decoder needs, if an output of this shape is not that."""
 
     @abstractmethod
-    def decode(self, outputs: Array, property: Any) -> Any:
-        """Return an array or a list with an entry for each example. `property` is None for the default."""
+    def read(self, outputs: Array, property: str, count: int | None) -> Any:
+        """Return one of `properties`, as an array or a list with an entry for each example."""
 
     @abstractmethod
-    def column(self, targets: Any, what: str) -> Column:
-        """Check and encode a batch of targets."""
+    def column(self, targets: Any, what: str, shape: Shape | None = None) -> Column:
+        """Check and encode a batch of targets, for an output of this shape if that is known."""
+
+    def decode(self, outputs: Array, property: Any) -> Any:
+        """Return an array or a list with an entry for each example. `property` is None for the decision."""
+        name, count = self._parsed(property)
+        return outputs if name == "Raw" else self.read(outputs, name, count)
+
+    def has(self, property: Any) -> bool:
+        try:
+            return bool(self._parsed(property))
+        except OptionError:
+            return False
 
     def __call__(self, output: Any, property: Any = None) -> Any:
-        """Decode a vector, or a matrix with a row for each example."""
+        """Decode the array of one example, or a batch of those."""
         outputs = np.asarray(output, float)
-        if needs := self.objection(outputs.shape[-1:]):
+        is_batch = outputs.ndim > self.rank
+        if needs := self.objection(outputs.shape[is_batch:]):
             raise OptionError(f"This decoder needs {needs}, but the array has shape {outputs.shape}.")
-        return self.decode(outputs, property) if outputs.ndim > 1 else first(self.decode(outputs[None], property))
+        return self.decode(outputs, property) if is_batch else first(self.decode(outputs[None], property))
+
+    def _parsed(self, property: Any) -> tuple[str, int | None]:
+        if property is None:
+            return "Decision", None
+        name, count = property if isinstance(property, (tuple, list)) and len(property) == 2 else (property, None)
+        name = one_of(f"The property of a {type(self).__name__}", name, self.properties)
+        if count is not None and not name.startswith("Top"):
+            raise OptionError(f"The property {name!r} takes no count, but it has {brief(count)}.")
+        return name, None if count is None else whole(f"The count for {name!r}", count)
 
 
 def first(decoded: Any) -> Any:
     """The result for the only example of a batch, as a plain Python value unless it is an array."""
     return decoded[0].item() if isinstance(decoded[0], np.generic) else decoded[0]
+
+
+def is_listing(value: Any) -> bool:
+    """Whether `value` holds values in order, as a list, an array or a pandas column does."""
+    return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0
+
+
+def require_numbers(outputs: Array, instead: str) -> None:
+    """The largest of some NaNs would be the first, which would pass for a decision."""
+    if outputs.size and np.isnan(outputs.min()):
+        raise DataError(
+            f"The net gave NaN, which is not {instead}. Look for an input far outside the range that it was trained "
+            'on, or a layer that divides by 0. The property "Raw" gives the array as it is.'
+        )
+
+
+def require_probabilities(outputs: Array, what: str) -> None:
+    if outputs.size and not -1e-4 <= outputs.min() <= outputs.max() <= 1 + 1e-4:
+        raise OptionError(
+            f"{what} needs probabilities, but the net gave numbers from {outputs.min():g} to {outputs.max():g}. "
+            'End it with a SoftmaxLayer or LogisticSigmoid. The property "Raw" gives the array as it is.'
+        )
