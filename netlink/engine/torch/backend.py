@@ -1,0 +1,38 @@
+"""The engine protocol on PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from netlink.engine.protocol import Feed, Program, Target, TrainingJob
+from netlink.engine.torch.host import Host, as_array
+from netlink.engine.torch.interpreter import Shapes, infer_shapes
+from netlink.engine.torch.model import Model, gradients_of
+from netlink.engine.torch.trainer import TorchTrainer
+from netlink.graph import Array, Graph
+
+
+class TorchBackend:
+    def __init__(self, target: Target, runtime: object = None) -> None:
+        self._host = Host()
+
+    def evaluator(self, program: Program) -> Model:
+        return Model(self._host, program)
+
+    def trainer(self, job: TrainingJob) -> TorchTrainer:
+        return TorchTrainer(self._host, job)
+
+    def gradients(self, program: Program, feed: Feed, variables: Sequence[str]) -> tuple[Array, dict[str, Array]]:
+        randomness = self._host.randomness(0)
+        randomness.seek(0)
+        model = Model(self._host, program, randomness)
+        values = {**model.fed(feed), **model.arrays}
+        wanted = [values[name].requires_grad_() for name in variables]
+        (output,) = model.interpreter(values)
+        gradients = gradients_of(output, wanted, torch.ones_like(output))
+        return as_array(output), dict(zip(variables, map(as_array, gradients), strict=True))
+
+    def shapes(self, graph: Graph, known: Shapes) -> dict[str, tuple[int, ...]]:
+        return infer_shapes(graph, known)
