@@ -57,7 +57,14 @@ class ShuffledBatches:
 
     def feeds(self, round_number: int, start: int, stop: int, dtype: DTypeLike) -> list[dict[str, Array]]:
         order = self.order(round_number)
-        return [self.dataset.feed(order[a:b], dtype) for a, b in pairwise(self.bounds[start : stop + 1])]
+        bounds = self.bounds[start : stop + 1]
+        if self._lengths is not None:
+            return [self.dataset.feed(order[a:b], dtype) for a, b in pairwise(bounds)]
+        # Taken together, images decode on all cores, and a table pays its cost for each column once.
+        whole = self.dataset.feed(order[bounds[0] : bounds[-1]], dtype)
+        return [
+            {name: part[a - bounds[0] : b - bounds[0]] for name, part in whole.items()} for a, b in pairwise(bounds)
+        ]
 
     def _grouped(self, order: Array, lengths: Array, random: np.random.Generator) -> Array:
         size = self.bounds[1]

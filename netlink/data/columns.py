@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ class Column(ABC):
     shape: Shape
     dtype: np.dtype[np.generic]
     lengths: Array | None = None  # of each example, when the shape begins with VARYING
+    files = 0  # how many `preload` has to read
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -35,6 +37,9 @@ class Column(ABC):
         count = max(1, _PART_BYTES // max(1, self.example_bytes))
         for start in range(0, len(self), count):
             yield start, self.take(np.arange(start, min(start + count, len(self))))
+
+    def preload(self) -> None:  # noqa: B027 (most columns have nothing to do)
+        """Many rounds will follow: do now what need be done only once, and raise any error that lies in wait."""
 
     def identity(self) -> Iterator[bytes]:
         """Bytes that differ for other data, by which a checkpoint knows its own."""
@@ -58,6 +63,21 @@ class ArrayColumn(Column):
 
     def take(self, rows: Array) -> Array:
         return self.array[rows]
+
+
+class SparseColumn(Column):
+    """A SciPy matrix in compressed rows, made dense a batch at a time."""
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix
+        self.shape = matrix.shape[1:]
+        self.dtype = matrix.dtype
+
+    def __len__(self) -> int:
+        return self._matrix.shape[0]
+
+    def take(self, rows: Array) -> Array:
+        return self._matrix[rows].toarray()
 
 
 class SequenceColumn(Column):

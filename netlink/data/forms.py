@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from netlink.data.numbers import example_count, is_sparse, positional
+from netlink.data.table import Table
 from netlink.errors import DataError, suggest
+from netlink.graph import Array
 from netlink.records import brief
 
 
@@ -18,6 +22,8 @@ def by_port(data: Any, inputs: Sequence[str], targets: Sequence[str], what: str 
     {'Input': [1, 2], 'Output': ['a', 'b']}
     """
     ports = [*inputs, *targets]
+    if isinstance(data, zip):
+        data = list(data)
     if isinstance(data, list) and (len(ports) > 1 or (data and isinstance(data[0], Mapping))):
         data = _transposed(data, what)
     if isinstance(data, tuple):
@@ -34,7 +40,33 @@ def by_port(data: Any, inputs: Sequence[str], targets: Sequence[str], what: str 
     check_ports(data, ports, what)
     columns = {port: data[port] for port in ports}
     check_lengths(columns, what)
-    return columns
+    _check_order(columns, what)
+    return {port: positional(values) for port, values in columns.items()}
+
+
+def selected(values: Any, rows: Array) -> Any:
+    """Some examples of a batch, by position."""
+    if hasattr(values, "iloc"):
+        return values.iloc[rows]
+    if is_sparse(values):
+        return values.tocsr()[rows]
+    if hasattr(values, "columns") or isinstance(values, (np.ndarray, Table)):
+        return values.take(rows) if hasattr(values, "column_names") else values[rows]
+    return [values[row] for row in rows.tolist()]
+
+
+def joined(batches: Sequence[Any]) -> Any:
+    """Several batches as one."""
+    if len(batches) == 1:
+        return batches[0]
+    if hasattr(batches[0], "iloc"):
+        import pandas as pd
+
+        return pd.concat(batches)
+    batches = [batch.toarray() if is_sparse(batch) else batch for batch in batches]
+    if all(isinstance(batch, np.ndarray) and batch.shape[1:] == batches[0].shape[1:] for batch in batches):
+        return np.concatenate(batches)
+    return [example for batch in batches for example in batch]
 
 
 def check_ports(given: Mapping[Any, Any], ports: Sequence[str], what: str) -> None:
@@ -55,10 +87,21 @@ def check_lengths(columns: Mapping[str, Any], what: str) -> None:
         raise DataError(f"The {what} is empty: it has no examples.")
 
 
+def _check_order(columns: Mapping[str, Any], what: str) -> None:
+    """pandas pairs rows by label and netlink by position, so the two must not disagree."""
+    indexes = [(port, values.index) for port, values in columns.items() if hasattr(values, "iloc")]
+    for (one, first), (other, second) in pairwise(indexes):
+        if not first.equals(second) and first.is_unique and second.is_unique and first.isin(second).all():
+            raise DataError(
+                f"In the {what}, {one!r} and {other!r} have the same pandas index in different orders. To pair rows "
+                "by label, give y.loc[x.index]; to pair them by position, y.to_numpy()."
+            )
+
+
 def _count(values: Any, what: str) -> int:
     if not isinstance(values, (str, bytes, Mapping, set, frozenset)):
         try:
-            return len(values)
+            return example_count(values)
         except TypeError:
             pass
     raise DataError(f"{what} must be an array or a list of examples, but it is {brief(values)}.")

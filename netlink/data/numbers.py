@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from netlink.data.columns import ArrayColumn, Column, SequenceColumn
+from netlink.data.columns import ArrayColumn, Column, SequenceColumn, SparseColumn
 from netlink.data.shapes import Shape, describe, fits, is_varying
 from netlink.errors import DataError, ShapeError
 from netlink.graph import Array
 from netlink.records import brief
 
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 
 
 def numeric_column(values: Any, what: str, declared: Shape | None = None) -> Column:
@@ -21,8 +21,10 @@ def numeric_column(values: Any, what: str, declared: Shape | None = None) -> Col
     Examples that differ in their first size are sequences of varying length, unless `declared` says otherwise.
     """
     column: Column
-    array = as_array(values, what)
-    if array is None:
+    if is_sparse(values):
+        matrix = values.tocsr()
+        column, array = SparseColumn(matrix), matrix.data
+    elif (array := as_array(values, what)) is None:
         examples = _uneven_examples(values, what, declared)
         column = SequenceColumn(np.concatenate(examples), np.array([len(example) for example in examples]))
     elif declared and is_varying(declared) and array.ndim > 1:
@@ -42,18 +44,40 @@ def numeric_column(values: Any, what: str, declared: Shape | None = None) -> Col
     return column
 
 
+def is_sparse(values: Any) -> bool:
+    return hasattr(values, "tocsr") and values.ndim == 2
+
+
+def example_count(values: Any) -> int:
+    return values.shape[0] if is_sparse(values) else len(values)
+
+
+def positional(values: Any) -> Any:
+    """Return a pandas Series or a tensor as an array, so that its examples go by position. All else stays as it is."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().to_dense()
+        return (values.float() if "bfloat" in str(values.dtype) else values).numpy()
+    if hasattr(values, "to_numpy") and not hasattr(values, "columns"):
+        return np.asarray(values)
+    return values
+
+
 def as_array(values: Any, what: str) -> Array | None:
     """Return `values` as an array of real numbers, or None if its parts differ in shape."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise DataError(f"Some values of {what} are masked. Fill them in, or leave out those examples.")
     try:
-        array = np.asarray(values)
+        if isinstance(values, (list, tuple)) and values and hasattr(values[0], "detach"):
+            values = [positional(value) for value in values]
+        array = np.asarray(values := positional(values))
         if array.dtype == object:
             array = np.array(array.tolist())
     except ValueError:
         return None
     if array.dtype.kind in "biuf":
         return array
+    if array.dtype.kind in "mM":
+        raise DataError(f"The net needs numbers for {what}, but it holds dates or times. Convert them to numbers.")
     for position, value in np.ndenumerate(np.asarray(values, object)):
         if not isinstance(value, (int, float, np.integer, np.floating, np.bool_)):
             where = f"example {position[0]} holds" if position else "it is"
@@ -62,14 +86,27 @@ def as_array(values: Any, what: str) -> Array | None:
     return array.astype(np.float64)
 
 
-def rank_of(values: Any) -> int:
-    """How deeply `values` is nested, going by its first parts."""
+def leading_shape(values: Any) -> tuple[int, ...]:
+    """The shape of nested `values`, going by their first parts.
+
+    >>> leading_shape([[1, 2, 3], [4]]), leading_shape("text")
+    ((2, 3), ())
+    """
     if isinstance(values, (list, tuple)):
-        return 1 + rank_of(values[0]) if values else 1
-    array = np.asarray(values)
+        return (len(values), *leading_shape(values[0])) if values else (0,)
+    if hasattr(values, "getexif"):  # a Pillow image is one value, and reading it as an array would decode it
+        return ()
+    if is_sparse(values):
+        return values.shape
+    array = np.asarray(positional(values))
     if array.dtype == object and array.ndim and array.size:
-        return array.ndim + rank_of(array.flat[0])
-    return array.ndim
+        return (*array.shape, *leading_shape(array.flat[0]))
+    return array.shape
+
+
+def rank_of(values: Any) -> int:
+    """How deeply `values` is nested."""
+    return len(leading_shape(values))
 
 
 def check_indices(column: Column, count: int, what: str) -> None:
@@ -107,10 +144,10 @@ def _check_finite(column: Column, numbers: Any, what: str) -> None:
     # NaN fails both comparisons, and the extremes need no scratch array.
     if numbers.dtype.kind != "f" or not numbers.size:
         return
-    if float(numbers.min()) >= -_LARGEST and float(numbers.max()) <= _LARGEST:
+    if float(numbers.min()) >= -LARGEST and float(numbers.max()) <= LARGEST:
         return
     for start, part in column.parts():
-        wrong = ~(np.abs(part.astype(np.float64)) <= _LARGEST)
+        wrong = ~(np.abs(part.astype(np.float64)) <= LARGEST)
         if wrong.any():
             position = tuple(np.argwhere(wrong)[0].tolist())
             value = float(part[position])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,66 +11,100 @@ from typing import Any
 import numpy as np
 
 from netlink.coders.classes import ClassDecoder
+from netlink.coders.tables import TableEncoder
 from netlink.data.dataset import Dataset, split_rows
-from netlink.errors import DataError, OptionError
+from netlink.data.forms import selected
+from netlink.data.numbers import example_count, leading_shape
+from netlink.errors import DataError, OptionError, ShapeError
 from netlink.graph import Array
 from netlink.nets.evaluation import input_column
 from netlink.nets.initialize import NetInitialize
+from netlink.nets.layers.losses import CrossEntropyLossLayer
 from netlink.nets.net import Net
 from netlink.records import real
-from netlink.training.completion import completed, encoded, read
-from netlink.training.objective import Objective, Term, loss_terms, target_name
+from netlink.training.completion import completed, encoded, read, with_encoders
+from netlink.training.generated import Generator, is_generated
+from netlink.training.objective import Objective, Term, loss_terms, squashing
 from netlink.training.options import Options
+from netlink.training.tabular import is_table, target_scale
 
 HELD_OUT = 0.15
 FEWEST_TO_HOLD_OUT_FROM = 20  # with fewer examples, each is needed, and a few held out would tell nothing
 GENERATED_BATCH_SIZE = 64
 
+_MANY_FILES = 2000  # reading more takes long enough to be worth a line
+
 
 @dataclass
 class Prepared:
     objective: Objective  # its net is complete and initialized
-    training: Dataset  # from a function of the batch size: its first batch
+    training: Dataset  # of generated data: its first examples
     validation: Dataset | None
     generate: Callable[[int], Dataset] | None = None
 
 
 def prepare(net: Net, data: Any, options: Options, seed: int) -> Prepared:
     terms = loss_terms(net, options.loss_function)
-    if callable(data):
-        return _from_function(net, data, terms, options, seed)
+    if is_generated(data):
+        return _from_generator(net, data, terms, options, seed)
     if options.round_length is not None:
         raise OptionError("round_length is for data that comes from a function; here a round is all the examples.")
-    objective, dataset = _fitted(net, read(net, terms, data), terms, seed)
-    fraction = _held_out_fraction(options, len(dataset))
-    if fraction is None:
-        return Prepared(objective, dataset, _validation(objective, options.validation_set))
-    kept, held = split_rows(len(dataset), fraction, _strata(objective, dataset), seed)
-    return Prepared(objective, Dataset(dataset.columns, kept), Dataset(dataset.columns, held))
+    raw = read(net, terms, data, target=options.target, features=options.features)
+    count = example_count(raw[net.input_ports[0]])
+    kept = held = None
+    if fraction := _held_out_fraction(options, count):
+        kept, held = split_rows(count, fraction, _strata(net, terms, raw), seed)
+    objective, dataset = _fitted(net, raw, kept, terms, options, seed)
+    validation = _validation(objective, options) if held is None else Dataset(dataset.columns, held)
+    _preload(dataset, options)
+    return Prepared(objective, Dataset(dataset.columns, kept), validation)
 
 
-def _fitted(net: Net, raw: Mapping[str, Any], terms: Mapping[str, Term], seed: int) -> tuple[Objective, Dataset]:
+def _fitted(
+    given: Net, raw: Mapping[str, Any], kept: Array | None, terms: Mapping[str, Term], options: Options, seed: int
+) -> tuple[Objective, Dataset]:
+    """Complete the net and encode all of `raw`. Whatever is fitted sees only the `kept` rows."""
+    net = with_encoders(given, raw, kept, options.features)
     inputs = {port: input_column(net, port, raw[port]) for port in net.input_ports}
-    net = completed(net, inputs, {port: values for port, values in raw.items() if port not in inputs}, terms)
+    targets = {port: values for port, values in raw.items() if port not in inputs}
+    net = completed(net, inputs, targets, terms)
+    if any(isinstance(coder, TableEncoder) for coder in net.input.values()):
+        scales = {
+            port: target_scale(net, port, terms[port], values if kept is None else selected(values, kept))
+            for port, values in targets.items()
+            if given.decoder(port) is None and hasattr(net.decoder(port), "std")
+        }
+        net = net.changed(output={**net.output, **scales})
+    for port in net.input_ports:
+        encoder = net.encoder(port)
+        if given.encoder(port) is None or isinstance(encoder, TableEncoder):
+            _tell(options, encoder and f"{'the input' if len(inputs) == 1 else port} is {_described(encoder)}")
     objective = Objective(NetInitialize(net, random_seed=seed), terms)
     return objective, encoded(objective, raw, inputs)
 
 
-def _from_function(
-    net: Net, function: Callable[[int], Any], terms: Mapping[str, Term], options: Options, seed: int
-) -> Prepared:
-    if options.round_length is None:
-        raise OptionError("Data from a function needs round_length=, the number of examples in a round.")
+def _from_generator(net: Net, source: Any, terms: Mapping[str, Term], options: Options, seed: int) -> Prepared:
+    length = options.round_length
+    if length is None:
+        raise OptionError(
+            "Data from a function or a generator of batches needs round_length=, the number of examples in a round."
+            + ("" if callable(source) else " If it yields single examples and then ends, give list(data).")
+        )
     if isinstance(options.validation_set, numbers.Real):
         raise OptionError("No part of a function's data can be held out. Give validation_set some data of its own.")
-    size = min(options.batch_size or GENERATED_BATCH_SIZE, options.round_length)
-    objective, first = _fitted(net, read(net, terms, function(size), "generated batch"), terms, seed)
-    unused = [first]
-
-    def generate(count: int) -> Dataset:
-        return unused.pop() if unused else encoded(objective, read(net, terms, function(count), "generated batch"))
-
-    return Prepared(objective, first, _validation(objective, options.validation_set), generate)
+    if options.target is not None or options.features is not None:
+        raise OptionError("target and features are for a table. A function returns (inputs, targets).")
+    generator = Generator(source, lambda batch: read(net, terms, batch, "generated batch"))
+    size = min(options.batch_size or GENERATED_BATCH_SIZE, length)
+    # One batch would be too few to learn the classes or a vocabulary from.
+    waits = any(not getattr(net.encoder(port), "is_fitted", True) for port in net.input_ports) or any(
+        squashing(net.traced, port) and not net.decoder(port) for port in terms
+    )
+    raw = generator.preview(min(size, length - start) for start in range(0, length if waits else size, size))
+    objective, first = _fitted(net, raw, None, terms, options, seed)
+    return Prepared(
+        objective, first, _validation(objective, options), lambda count: encoded(objective, generator.take(count))
+    )
 
 
 def _held_out_fraction(options: Options, count: int) -> float | None:
@@ -84,23 +119,54 @@ def _held_out_fraction(options: Options, count: int) -> float | None:
     return fraction
 
 
-def _validation(objective: Objective, data: Any) -> Dataset | None:
+def _validation(objective: Objective, options: Options) -> Dataset | None:
+    net, data = objective.net, options.validation_set
     if data is None:
         return None
-    raw = read(objective.net, objective.terms, data, "validation_set")
+    named = {"target": options.target, "features": options.features} if is_table(data, net.input_ports) else {}
+    raw = read(net, objective.terms, data, "validation_set", **named)
     try:
-        return encoded(objective, raw)
-    except DataError as error:
-        raise DataError(f"In the validation_set: {error}") from None
+        dataset = encoded(objective, raw)
+        _preload(dataset, options)
+    except (DataError, ShapeError) as error:
+        raise type(error)(f"In the validation_set: {error}") from None
+    return dataset
 
 
-def _strata(objective: Objective, dataset: Dataset) -> Array | None:
-    """Each example's class, if it has one."""
-    for port in objective.terms:
-        column = dataset.columns.get(target_name(port))
-        if column is None or column.lengths is not None or len(column.shape) > 1:
+def _strata(net: Net, terms: Mapping[str, Term], raw: Mapping[str, Any]) -> Array | None:
+    """A number for each example's class, if it has one. Targets that are amiss are named later."""
+    for port, term in terms.items():
+        decoder, values = net.decoder(port), raw.get(port)
+        if term.loss is None or hasattr(decoder, "encoder") or len(leading_shape(values)) > 2:
             continue
-        if isinstance(objective.net.decoder(port), ClassDecoder) or objective.is_cross_entropy:
-            targets = np.concatenate([part.reshape(len(part), -1) for _, part in column.parts()])
-            return targets.argmax(1) if targets.shape[1] > 1 else targets.ravel().astype(float).round()
+        if (
+            isinstance(decoder, ClassDecoder)
+            or isinstance(term.loss, CrossEntropyLossLayer)
+            or squashing(net.traced, port)
+        ):
+            try:
+                targets = np.asarray(values).reshape(example_count(values), -1)
+            except ValueError:
+                continue
+            if targets.dtype.kind in "biuf" and targets.size:
+                return targets.argmax(1) if targets.shape[1] > 1 else targets.ravel().astype(float).round()
+            if targets.shape[1] == 1:
+                places: dict[str, int] = {}
+                return np.array([places.setdefault(str(label), len(places)) for label in targets.ravel().tolist()])
     return None
+
+
+def _preload(dataset: Dataset, options: Options) -> None:
+    for column in dataset.columns.values():
+        if column.files > _MANY_FILES:
+            _tell(options, f"reading {column.files:,} images")
+        column.preload()
+
+
+def _described(encoder: Any) -> str:
+    return str(encoder) if isinstance(encoder, TableEncoder) else f"read by {encoder!r}"
+
+
+def _tell(options: Options, text: str | None) -> None:
+    if text and options.progress and sys.stderr is not None:
+        print(f"NetTrain: {text}", file=sys.stderr, flush=True)

@@ -1,0 +1,211 @@
+"""CSV files as people save them. pandas parses; this finds the separator and the header, and where the rows end."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from netlink.data.cells import spelled
+from netlink.data.numerals import GAP_WORDS, decimal_marks, is_number_gap, is_numeral
+from netlink.data.table import Table, check_names, name_key
+from netlink.errors import DataError
+
+_SEPARATORS = ",;\t|"
+_HEAD_LINES = 100  # the header must be among these
+_LONGEST_LINE = 1 << 24
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    separator: str
+    names: list[str]
+    skipped: int  # lines, up to the end of the header
+    sample: list[list[str]]  # the first rows
+
+
+def read_csv(path: Any, expected: Iterable[object]) -> Table:
+    """Read a file whose header is the row that has most of the `expected` column names."""
+    import pandas as pd
+
+    path = Path(path).expanduser()
+    try:
+        layout = _layout(path, {name_key(name) for name in expected})
+        frame = _parsed(path, layout, na_values=GAP_WORDS)
+        mark = _decimal_mark(path, layout, frame)
+        columns = {name: frame[name] for name in layout.names if name.strip() or frame[name].notna().any()}
+        table = Table(
+            {spelled(name) or f"Unnamed: {len(name) - 1}": c for name, c in columns.items()},
+            np.arange(len(frame)),
+            str(path),
+            mark,
+            is_file=True,
+        )
+        if any(_has_line_break(column) for column in columns.values()):
+            _check_quotes(path, layout)
+        table = table[_data_rows(path, layout, table)]
+    except UnicodeDecodeError as error:
+        raise DataError(
+            f'{path} is not text in UTF-8. Save it as "CSV UTF-8", or read it with pandas and give the frame.'
+        ) from error
+    except (OSError, EOFError) as error:
+        raise DataError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
+    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
+        _check_quotes(path, layout)
+        raise DataError(f"{path} is not a regular table: {str(error).strip()}") from error
+    if not len(table):
+        raise DataError(f"{path} has a header but no rows: it is empty.")
+    return table
+
+
+def _open(path: Path) -> IO[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig")
+
+
+def _layout(path: Path, expected: set[str]) -> Layout:
+    with _open(path) as file:
+        lines = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _HEAD_LINES))
+    if any(len(line) == _LONGEST_LINE for line in lines):
+        raise DataError(f"{path} has a line of over {_LONGEST_LINE:,} characters, so it is not a table.")
+    best: tuple[tuple[bool, int, int], Layout] | None = None
+    for separator in _SEPARATORS:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = []
+        with suppress(csv.Error):  # with the wrong separator, a field may be endless
+            for row in reader:
+                rows.append((row, reader.line_num))
+        for position, (row, line) in enumerate(rows):
+            filled = sum(bool(cell.strip()) for cell in row)
+            hits = len(expected.intersection(map(name_key, row)))
+            # A title may mention a column, but has fewer cells than the row below it.
+            below = next((len(cells) for cells, _ in rows[position + 1 :] if cells), len(row))
+            merit = (
+                hits > 0 and (len(row) > 1 or below == 1),
+                hits,
+                filled if hits else min(len(row), below) * bool(filled > 1),
+            )
+            if filled and (best is None or merit > best[0]):
+                best = merit, Layout(separator, row, line, [cells for cells, _ in rows[position + 1 :]])
+    if best is None:
+        raise DataError(f"{path} is empty.")
+    names = best[1].names
+    if best[0][1]:
+        check_names(filter(None, map(spelled, names)), str(path))
+    # pandas needs distinct names, so a nameless column is called by as many spaces as its number.
+    unique = [name if spelled(name) and name not in names[:n] else " " * (n + 1) for n, name in enumerate(names)]
+    return best[1]._replace(names=unique)
+
+
+def _parsed(path: Path, layout: Layout, **options: Any) -> Any:
+    import pandas as pd
+
+    with _open(path) as file, warnings.catch_warnings():
+        warnings.simplefilter("error", pd.errors.ParserWarning)  # it would drop the cells beyond the header
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # Cells reads numbers among words
+        for _ in range(layout.skipped):
+            file.readline()
+        return pd.read_csv(
+            file,
+            sep=layout.separator,
+            names=layout.names,
+            index_col=False,
+            keep_default_na=False,
+            skipinitialspace=True,
+            **options,
+        )
+
+
+def _decimal_mark(path: Path, layout: Layout, frame: Any) -> str | None:
+    """The file's mark. Unless it is surely a point, columns that pandas took for floats go back to being text."""
+    marks = _marks_in(zip(*(row for row in layout.sample if len(row) == len(layout.names)), strict=True))
+    if marks == {"."}:
+        return "."
+    if layout.separator != ";" and "," not in marks:
+        return ""
+    if floats := [name for name in layout.names if frame[name].dtype.kind in "fO"]:
+        frame[floats] = _parsed(path, layout, usecols=floats, dtype=object, na_values=GAP_WORDS)[floats]
+    marks = _marks_in(map(str, column.dropna().unique()) for _, column in frame.items() if column.dtype.kind == "O")
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _marks_in(columns: Iterable[Iterable[str]]) -> set[str]:
+    marks = set()
+    for column in columns:
+        words = [word for word in map(spelled, column) if not is_number_gap(word)]
+        numerals = list(filter(is_numeral, words))
+        if 2 * len(numerals) > len(words):
+            marks |= decimal_marks(numerals)
+    return marks
+
+
+def _has_line_break(column: Any) -> bool:
+    return column.dtype.kind == "O" and any(isinstance(cell, str) and "\n" in cell for cell in column.unique())
+
+
+def _check_quotes(path: Path, layout: Layout) -> None:
+    """Name the line of a stray quote, which swallows the rows after it, or of a row with too many cells."""
+    with _open(path) as file:
+        reader = csv.reader(
+            islice(file, layout.skipped, None), delimiter=layout.separator, skipinitialspace=True, strict=True
+        )
+        line = layout.skipped + 1
+        try:
+            for row in reader:
+                if any(cell.strip() for cell in row[len(layout.names) :]):
+                    raise DataError(
+                        f"Line {line} of {path} has {len(row)} cells, but the header has {len(layout.names)}. "
+                        f'A cell that holds {layout.separator!r} must be in "quotes", and each column needs a name.'
+                    )
+                line = layout.skipped + reader.line_num + 1
+        except csv.Error as error:
+            raise DataError(
+                f"Line {line} of {path} has a quote that does not enclose a whole cell ({error}). "
+                "If quotes are plain text there, read it with pandas.read_csv(…, quoting=3) and give the frame."
+            ) from error
+
+
+def _data_rows(path: Path, layout: Layout, table: Table) -> Any:
+    """The rows that are not blank, not the header again, and not totals or notes below the data."""
+    names = list(table.source)
+    filled = sum((~table.cells(name).gaps).astype(np.int32) for name in names)
+    kept = np.ones(len(table), bool)
+    if np.min(filled, initial=2) < 2:  # "NA,NA" is a row and ",," is not, so look at them as they were written
+        written = _parsed(path, layout, dtype=object, na_filter=False)
+        sparse = np.flatnonzero(np.asarray(filled) < 2)
+        counts = np.full(len(table), 2)
+        counts[sparse] = [
+            sum(isinstance(c, str) and bool(c.strip()) for c in row) for row in written.iloc[sparse].to_numpy()
+        ]
+        kept = counts > 0
+        if len(names) > 2 and (counts > 1).any():
+            is_note = (counts == 1) & table.cells(names[0]).strays
+            kept &= ~is_note | (np.arange(len(table)) < np.flatnonzero(counts > 1)[-1])
+    kept &= ~_repeats_header(table, names)
+    rows = np.flatnonzero(kept)
+    return rows[:-1] if len(rows) > 1 and _is_summary(table, names, rows[-1]) else rows
+
+
+def _repeats_header(table: Table, names: Sequence[str]) -> Any:
+    repeats = np.ones(len(table), bool)
+    for name in names:
+        cells = table.cells(name)
+        if not name.startswith("Unnamed: "):
+            repeats &= name in (cells.words or ()) and cells.values == (cells.words or []).index(name)
+    return repeats
+
+
+def _is_summary(table: Table, names: Sequence[str], row: int) -> bool:
+    """Whether a row starts with a word such as "Total" that no other row has there, and goes on with numbers only."""
+    first, *others = [cells for cells in map(table.cells, names) if not cells.gaps[row]] or [None]
+    if first is None or first.words is None or not _SUMMARY.fullmatch(first.words[first.values[row]]):
+        return False
+    return bool((first.values == first.values[row]).sum() == 1 and not any(cells.strays[row] for cells in others))
