@@ -1,7 +1,7 @@
 """Engines, each in a worker process and behind one protocol. They know graphs and nothing of layers."""
 
-from netlink.engine.pool import ask, evaluate, lease, shutdown
-from netlink.engine.process import Worker
+from netlink.engine.pool import ask, borrow, evaluate, lease, reserve, shutdown
+from netlink.engine.process import Worker, WorkerDied
 from netlink.engine.protocol import Feed, Precision, Program, Rows, Target, TrainerState, TrainingJob, UpdateRule
 
 __all__ = [
@@ -14,8 +14,11 @@ __all__ = [
     "TrainingJob",
     "UpdateRule",
     "Worker",
+    "WorkerDied",
     "ask",
+    "borrow",
     "evaluate",
     "lease",
+    "reserve",
     "shutdown",
 ]

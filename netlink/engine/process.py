@@ -10,14 +10,15 @@ import sys
 import threading
 import weakref
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import FileIO
 from typing import Any, cast
 
 from netlink import resources
 from netlink.engine.channel import Channel
 from netlink.engine.protocol import Feed, Program, Target
-from netlink.engine.worker import SERVICE
+from netlink.engine.worker import BACKEND, SERVICE
 from netlink.errors import EngineError
 from netlink.graph import Array
 
@@ -30,6 +31,11 @@ BACKENDS = {
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from netlink.engine.worker import main; main()"
 _KEPT_EVALUATORS = 16
 _PIPE_BYTES = 1 << 20
+_SECONDS_TO_LOAD_FOR_A_CARD = 300  # a broken driver can hang
+
+
+class WorkerDied(EngineError):
+    """The process has ended."""
 
 
 class Worker:
@@ -39,6 +45,8 @@ class Worker:
         runtime = resources.require(target.paclet, progress=progress) if target.paclet else None
         self.target = target
         self.sound = True  # False once a request has failed or was abandoned, or the process has ended
+        self.proven: set[str] = set()  # the parts of the self-test that this very process has passed
+        self._overdue: float | None = None
         self._handles = itertools.count(2)
         self._evaluators: dict[weakref.ref[Program], int] = {}
         self._recorded = False
@@ -67,7 +75,29 @@ class Worker:
         return self._process.pid
 
     def load_engine(self) -> None:
-        self.call(SERVICE, "start", *self._start)
+        with self.time_limit(_SECONDS_TO_LOAD_FOR_A_CARD if self.target.gpu else None):
+            self.call(SERVICE, "start", *self._start)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    @contextmanager
+    def time_limit(self, seconds: float | None) -> Iterator[None]:
+        """End the process if the block takes longer, so that the call under way raises EngineError."""
+
+        def end() -> None:
+            self._overdue = seconds
+            self._process.kill()
+
+        timer = threading.Timer(seconds or 0, end)
+        timer.daemon = True
+        if seconds is not None:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def send(self, handle: int, method: str, *arguments: object) -> None:
         """Start a call, so that the caller can work while the engine does. `receive` must follow."""
@@ -82,7 +112,7 @@ class Worker:
             succeeded, result = self._channel.receive()
         except (EOFError, OSError):
             raise self._death() from None
-        # CUDA errors stick to a process, so a worker whose engine has failed is not used again.
+        # CUDA errors stick to a process, so a worker whose engine has failed is not lent again.
         self.sound = not isinstance(result, EngineError)
         if not succeeded:
             raise result
@@ -100,6 +130,12 @@ class Worker:
 
     def release(self, handle: int) -> None:
         self.call(SERVICE, "release", handle)
+
+    def free_card(self) -> None:
+        """Give back the memory of a GPU, but for the little that the process itself needs there."""
+        while self._evaluators:
+            self.release(self._evaluators.popitem()[1])
+        self.call(BACKEND, "free_cached_memory")
 
     def evaluate(self, program: Program, feed: Feed) -> list[Array]:
         """Evaluate one batch. The worker keeps the programs used last, so each is sent and bound once."""
@@ -141,18 +177,20 @@ class Worker:
             while text := self._errors.read(4096):
                 self._output.append(text)
 
-    def _death(self) -> EngineError:
+    def _death(self) -> WorkerDied:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         self.close()
         self._listener.join(1)
         status = self._process.returncode
         how = f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-        if status == -9:
+        if self._overdue is not None:
+            how = f"gave no answer within {self._overdue:g} s"
+        elif status == -9:
             how += ", which often means that the system ran out of memory"
         lines = b"".join(self._output).decode(errors="replace").strip().splitlines()[-20:]
         said = "Its last output:\n  " + "\n  ".join(lines) if lines else "It printed nothing."
-        return EngineError(f"The {self.target.engine} worker {how}. The next call starts a new one. {said}")
+        return WorkerDied(f"The {self.target.engine} worker {how}. The next call starts a new one. {said}")
 
 
 def _environment(target: Target, threads: int, runtime: resources.Runtime | None) -> dict[str, str]:

@@ -148,6 +148,9 @@ class Backend(Protocol):
 
     def trainer(self, job: TrainingJob) -> Trainer: ...
 
+    def free_cached_memory(self) -> None:
+        """Give the card back what released trainers and evaluators had. Only a GPU's worker is asked."""
+
     def gradients(self, program: Program, feed: Feed, variables: Sequence[str]) -> tuple[Array, dict[str, Array]]:
         """Return the one output in training mode (seed 0, step 0), and its sum's gradient for each of `variables`."""
 

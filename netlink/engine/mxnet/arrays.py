@@ -15,6 +15,8 @@ from netlink.engine.mxnet.library import Context, Library, integers
 from netlink.errors import ShapeError
 from netlink.graph import Array
 
+MOST_ELEMENTS = 2**31 - 2
+
 _DTYPE_CODES = {"float32": 0, "float64": 1, "float16": 2, "uint8": 3, "int32": 4, "int8": 5, "int64": 6}
 _DTYPES = {code: np.dtype(name) for name, code in _DTYPE_CODES.items()}
 _DLPACK_FLOAT = 2
@@ -41,11 +43,16 @@ class _ManagedTensor(ctypes.Structure):
 
 
 def check_size(shape: tuple[int, ...], what: str = "an array") -> None:
-    if prod(shape) >= 2**31 - 1:
+    if prod(shape) > MOST_ELEMENTS:
         raise ShapeError(
             f"{what} of shape {shape} would hold {prod(shape):,} numbers, and MXNet's arrays hold fewer than 2^31. "
             'Use a smaller batch or layer, or engine="torch".'
         )
+
+
+def storable(dtype: np.dtype[np.generic], otherwise: DTypeLike) -> np.dtype[np.generic]:
+    """The narrowest type at hand in which MXNet can keep such numbers."""
+    return np.dtype(dtype if dtype in _DTYPES.values() else np.uint8 if dtype == np.bool_ else otherwise)
 
 
 class NDArray:
@@ -86,6 +93,18 @@ class NDArray:
         array = np.empty(self.shape, self.dtype)
         self.library.MXNDArraySyncCopyToCPU(self.handle, c_void_p(array.ctypes.data), c_size_t(array.size))
         return array
+
+    def rows(self, start: int, stop: int) -> NDArray:
+        """A part that the engine knows to belong to this array."""
+        handle = self.library.handle(self.library.MXNDArraySlice, self.handle, start, stop)
+        return NDArray(self.library, handle, self.context)
+
+    def fill(self, array: Array) -> None:
+        """Set an executor's input."""
+        if self.library.queued:
+            self.write(array)
+        else:
+            np.copyto(self.host, array, casting="unsafe")
 
     @cached_property
     def host(self) -> Array:

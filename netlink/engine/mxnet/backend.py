@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Sequence
 from importlib import import_module
@@ -9,12 +10,13 @@ from importlib import import_module
 import numpy as np
 
 from netlink.engine.mxnet.arrays import NDArray
+from netlink.engine.mxnet.card_graph import graph_for
+from netlink.engine.mxnet.card_trainer import CardTrainer
 from netlink.engine.mxnet.evaluator import MXNetEvaluator
 from netlink.engine.mxnet.executor import Shapes, infer_shapes
-from netlink.engine.mxnet.library import CPU, Library
+from netlink.engine.mxnet.library import CPU, GPU, Library
 from netlink.engine.mxnet.passes import TrainingPass
 from netlink.engine.mxnet.trainer import MXNetTrainer
-from netlink.engine.mxnet.tuning import tuned
 from netlink.engine.protocol import Feed, Program, Target, TrainingJob
 from netlink.graph import Array, Graph
 from netlink.resources import Runtime
@@ -30,22 +32,38 @@ _SETTINGS = {
     # Past this many uses of one array, gradients are added in place, which not every operator supports.
     "MXNET_EXEC_INPLACE_GRAD_SUM_CAP": "1000000",
 }
+_CARD_SETTINGS = {
+    # Python queues the next steps while the card computes.
+    "MXNET_ENGINE_TYPE": "ThreadedEnginePerDevice",
+    "MXNET_GPU_WORKER_NTHREADS": "1",
+    # The engine's thread waits for the card after each run of this many operators.
+    "MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN": "999",
+    # It takes the pinned cuDNN 8.9 for a mismatch.
+    "MXNET_CUDNN_LIB_CHECKING": "0",
+}
 
 
 class MXNetBackend:
+    card = GPU  # the worker sees only its own
+
     def __init__(self, target: Target, runtime: Runtime) -> None:
-        os.environ.update(_SETTINGS)
+        os.environ.update({**_SETTINGS, **_CARD_SETTINGS} if target.gpu else _SETTINGS)
         # The bundled OpenBLAS takes processors newer than itself for SSE-only ones.
         if import_module("numpy._core._multiarray_umath").__cpu_features__.get("AVX2"):
             os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
-        self._library = Library(runtime.load())
-        self._context = CPU
+        self._library = Library(runtime.load(), queued=bool(target.gpu))
+        self._context = self.card if target.gpu else CPU
 
     def evaluator(self, program: Program) -> MXNetEvaluator:
         return MXNetEvaluator(self._library, self._context, program)
 
     def trainer(self, job: TrainingJob) -> MXNetTrainer:
-        return MXNetTrainer(self._library, self._context, job)
+        return (CardTrainer if self._library.queued else MXNetTrainer)(self._library, self._context, job)
+
+    def free_cached_memory(self) -> None:
+        gc.collect()
+        self._library.MXNDArrayWaitAll()  # freeing an array is queued too
+        self._library.MXStorageEmptyCache(*self._context)
 
     def gradients(self, program: Program, feed: Feed, variables: Sequence[str]) -> tuple[Array, dict[str, Array]]:
         library, context, dtype = self._library, self._context, program.dtype
@@ -55,7 +73,7 @@ class MXNetBackend:
         training_pass = TrainingPass(
             library,
             context,
-            tuned(program),
+            graph_for(context, program),
             dtype,
             arrays=arrays,
             gradients=gradients,

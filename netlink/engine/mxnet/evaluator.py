@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from netlink.engine.mxnet.arrays import NDArray
+from netlink.engine.mxnet.card_graph import graph_for
 from netlink.engine.mxnet.executor import Bindings, Executor, Shapes, infer_shapes
 from netlink.engine.mxnet.library import Context, Library
-from netlink.engine.mxnet.tuning import tuned
+from netlink.engine.mxnet.tuning import for_evaluation
 from netlink.engine.protocol import Feed, Program
 from netlink.graph import Array
 
@@ -23,10 +22,11 @@ class MXNetEvaluator:
     """Has arrays of its own, which never change: MXNet reorders them in place, and caches those of an RNN."""
 
     def __init__(self, library: Library, context: Context, program: Program) -> None:
+        program = for_evaluation(program)
         self._library = library
         self._context = context
         self._dtype = program.dtype
-        self._graph = tuned(program)
+        self._graph = graph_for(context, program)
         self._inputs = program.inputs
         self._arrays = {
             name: NDArray.holding(library, context, array, self._dtype) for name, array in program.values.items()
@@ -36,7 +36,7 @@ class MXNetEvaluator:
     def evaluate(self, feed: Feed) -> list[Array]:
         executor, inputs = self._bindings.get({name: feed[name].shape for name in self._inputs}, self._bind)
         for name, array in inputs.items():
-            np.copyto(array.host, feed[name], casting="unsafe")
+            array.fill(feed[name])
         executor.forward(training=False)
         return [output.read() for output in executor.outputs]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import re
 from collections.abc import Callable, Iterable, Sequence
-from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 from netlink.errors import EngineError
@@ -24,10 +24,12 @@ class Library:
     """`library.MXSomething(...)` calls that function, and raises EngineError if it fails.
 
     No argument types are declared: handles are passed as `c_void_p`, and plain integers are C ints.
+    With `queued`, operators run later and in other threads, so NumPy cannot share their memory.
     """
 
-    def __init__(self, dll: ctypes.CDLL) -> None:
+    def __init__(self, dll: ctypes.CDLL, *, queued: bool = False) -> None:
         self._dll = dll
+        self.queued = queued
         dll.MXGetLastError.restype = c_char_p
         # Until this is called, legacy operators such as SequenceLast are "not registered".
         self.strings(self.MXListAllOpNames)
@@ -49,6 +51,11 @@ class Library:
         count, items = c_uint(), POINTER(c_char_p)()
         function(*arguments, byref(count), byref(items))
         return [items[position].decode() for position in range(count.value)]
+
+    def free_memory(self, card: Context) -> int:
+        free, total = c_uint64(), c_uint64()
+        self.MXGetGPUMemoryInformation64(card.number, byref(free), byref(total))
+        return free.value
 
     def _check(self, status: int, function: Any, arguments: Any) -> int:
         if status:

@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 from netlink.engine.mxnet.arrays import NDArray
 from netlink.engine.mxnet.executor import Executor, Shapes, infer_shapes
 from netlink.engine.mxnet.library import Context, Library
+from netlink.engine.mxnet.queue import Inlet
 from netlink.engine.noise import Noise
-from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
+from netlink.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
 
 _JOINT_GRADIENTS = {"FullyConnected", "Convolution", "Deconvolution", "BatchNorm"}
 
@@ -36,11 +37,13 @@ class TrainingPass:
     ) -> None:
         self._empty = partial(NDArray.empty, library, context, dtype=dtype)
         self._seed = seed
+        self._weight, self._scale = weight, 1.0
         self._shapes = infer_shapes(library, graph, {**input_shapes, **{n: a.shape for n, a in arrays.items()}})
         self._noise: dict[str, NDArray] = {}
         self._draws: list[Callable[[int], None]] = []
         graph = rewrite(graph, self._noise_as_input)
         self.inputs = {name: self._empty(shape) for name, shape in input_shapes.items()}
+        self.inlets = {name: Inlet(a).put if library.queued else a.fill for name, a in self.inputs.items()}
         variables = {**arrays, **self.inputs, **self._noise}
         gradients = {**{name: self._empty(variables[name].shape) for name in _siblings(graph, gradients)}, **gradients}
         self._executor: Executor = Executor(
@@ -55,19 +58,30 @@ class TrainingPass:
         self._executor.forward(training=True)
         self._executor.backward(self._output_gradient)
 
+    def scale_gradients(self, scale: float) -> None:
+        if scale != self._scale:
+            self._scale = scale
+            self._output_gradient.write(np.full(self.output.shape, self._weight * scale))
+
     def _noise_as_input(self, builder: GraphBuilder, node: Node, _: int) -> Value | None:
         if node.op not in ("Dropout", "_random_uniform_like"):
             return None
         shared_axes = node.get("axes", ())
         shape = tuple(1 if axis in shared_axes else size for axis, size in enumerate(self._shapes[node.name]))
         name = f"{node.name}:noise"
-        self._noise[name] = self._empty(shape)
-        noise, out = Noise(self._seed, node.name), self._noise[name].host
+        noise, array = Noise(self._seed, node.name), self._noise.setdefault(name, self._empty(shape))
+        out: Array = np.empty(shape, array.dtype) if array.library.queued else array.host
         if node.op == "Dropout":
             self._draws.append(partial(noise.dropout_mask, probability=node.get("p", 0.5), out=out))
-            return builder.op("broadcast_mul" if shared_axes else "elemwise_mul", *node.inputs, builder.variable(name))
-        self._draws.append(partial(noise.uniform, out=out))
-        return builder.variable(name)
+            value = builder.op("broadcast_mul" if shared_axes else "elemwise_mul", *node.inputs, builder.variable(name))
+        else:
+            self._draws.append(partial(noise.uniform, out=out))
+            value = builder.variable(name)
+        if array.library.queued:
+            # MXNet's own generator cannot be set to a step, so a GPU is sent the numbers that the CPU would use.
+            inlet = Inlet(array)
+            self._draws.append(lambda _: inlet.put(out))
+        return value
 
 
 def _siblings(graph: Graph, wanted: Mapping[str, NDArray]) -> set[str]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from netlink.engine.mxnet.arrays import NDArray
+from netlink.engine.mxnet.card_graph import graph_for
 from netlink.engine.mxnet.executor import Bindings, Shapes
 from netlink.engine.mxnet.library import Context, Library
 from netlink.engine.mxnet.passes import TrainingPass
-from netlink.engine.mxnet.tuning import tuned
 from netlink.engine.mxnet.updates import ArrayGroup
 from netlink.engine.protocol import HOST_CAPACITY, Feed, Rows, TrainerState, TrainingJob
 from netlink.graph import Array
@@ -25,7 +25,7 @@ class MXNetTrainer:
         self._seed = job.seed
         self._dtype = job.program.dtype
         self._inputs = job.program.inputs
-        self._graph = tuned(job.program)
+        self._graph = graph_for(context, job.program)
         self._groups = [ArrayGroup(library, context, job, m) for m in sorted(set(job.multipliers.values()))]
         self._gradients = {name: array for group in self._groups for name, array in group.gradients.items()}
         self._arrays = {name: array for group in self._groups for name, array in group.arrays.items()}
@@ -80,8 +80,8 @@ class MXNetTrainer:
     def _fed(self, batches: Sequence[Feed]) -> Iterator[TrainingPass]:
         for feed in batches:
             training_pass = self._passes.get({name: feed[name].shape for name in self._inputs}, self._bind)
-            for name, array in training_pass.inputs.items():
-                array.host[...] = feed[name]
+            for name, put in training_pass.inlets.items():
+                put(feed[name])
             yield training_pass
 
     def _bind(self, shapes: Shapes, latest: TrainingPass | None) -> TrainingPass:

@@ -32,12 +32,14 @@ class ArrayGroup:
             return NDArray.holding(library, context, self._packing.pack(parts, dtype), dtype)
 
         self._weights = flat(arrays)
-        self._gradient = flat({})
+        self.gradient = flat({})
         self._moments = [flat({name: m[k] for name, m in job.moments.items()}) for k in range(rule.moment_count)]
         self.arrays = self._packing.aliases(self._weights)
-        self.gradients = self._packing.aliases(self._gradient)
+        self.gradients = self._packing.aliases(self.gradient)
+        self.state = [self._weights, *self._moments]
+        self.shared_memory = [self._weights, self.gradient, *self.arrays.values(), *self.gradients.values()]
 
-        weights, gradient = self._weights.handle, self._gradient.handle
+        weights, gradient = self._weights.handle, self.gradient.handle
         name, *keys = _OPERATORS[rule.kind]
         inputs = [weights, gradient, *(moment.handle for moment in self._moments)]
         self._update = Operator(library, name, inputs, weights, ("lr", "wd", *keys))
