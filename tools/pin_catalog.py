@@ -28,6 +28,7 @@ from netlink.resources.integrity import sha256_of
 from netlink.resources.pins import FORMAT
 
 TAGS = {"linux-x86_64": ("manylinux2014_x86_64", "manylinux"), "macos-x86_64": ("macosx_10_13_x86_64", "macosx")}
+LARGE = 100_000_000  # bytes, above which a wheel is unpacked as it arrives
 GLIBC = re.compile(r"ld-linux.*|lib(c|dl|m|pthread|rt)\.so\.\d")
 NEVER_LOADED = re.compile(r"lib(OpenCL|nvblas|cufftw|cusolverMg)\.")
 LICENCE = re.compile(r"[^/]*\.dist-info/(.*/)?(licen[cs]e|copying|notice)[^/]*", re.IGNORECASE)
@@ -109,8 +110,17 @@ def pin_wheel(wheel: Path, recipe: Recipe, unpacked: Path) -> dict[str, Any]:
                 (unpacked / path).parent.mkdir(parents=True, exist_ok=True)
                 with archive.open(member) as packed, (unpacked / path).open("wb") as output:
                     shutil.copyfileobj(packed, output)
-                files.append({"member": member, "path": path, **measure(unpacked / path)})
+                place = place_in(wheel, archive.getinfo(member)) if wheel.stat().st_size > LARGE else {}
+                files.append({"member": member, "path": path, **measure(unpacked / path), **place})
     return {"filename": wheel.name, **measure(wheel), "files": files}
+
+
+def place_in(wheel: Path, member: zipfile.ZipInfo) -> dict[str, int]:
+    if member.compress_type != zipfile.ZIP_DEFLATED:
+        return {}
+    with wheel.open("rb") as file:
+        file.seek(member.header_offset + 26)  # the lengths of the name and of the extra field end a local header
+        return {"offset": member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))), "crc32": member.CRC}
 
 
 def measure(path: Path) -> dict[str, Any]:

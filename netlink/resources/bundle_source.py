@@ -115,17 +115,10 @@ class BundleSource:
                     for _ in chunks_of(archive.open(member)):
                         pass
 
-    def fetch(self, wheel: Wheel, work: Path, transfers: Transfers) -> Path:
-        path, what = work / wheel.filename, f"{wheel.filename} in the bundle {self._shown}"
-        with path.open("wb") as output:
-            for chunk in checked(self._read(f"wheels/{wheel.filename}"), wheel.size, wheel.sha256, what):
-                transfers.report(wheel.filename, output.tell() + len(chunk))
-                output.write(chunk)
-        return path
-
-    def _read(self, member: str) -> Iterator[bytes]:
+    def read(self, wheel: Wheel, work: Path, transfers: Transfers) -> Iterator[bytes]:
+        what = f"{wheel.filename} in the bundle {self._shown}"
         with self._archive() as archive:
-            yield from chunks_of(archive.open(member))
+            yield from checked(chunks_of(archive.open(f"wheels/{wheel.filename}")), wheel.size, wheel.sha256, what)
 
     @contextmanager
     def _archive(self) -> Iterator[zipfile.ZipFile]:

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.metadata
 import json
 import os
+import shlex
 import tempfile
 import zipfile
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from netlink.errors import ResourceError
 from netlink.resources import cache, pins, wheelhouse
 from netlink.resources.bundle_source import FORMAT, MANIFEST
-from netlink.resources.paclet import Paclet, Wheel
+from netlink.resources.paclet import Paclet
 from netlink.resources.platforms import platform_named
 from netlink.resources.selection import Gpus, Names, cpu_paclets, flatten, for_gpus
 from netlink.resources.sources import open_source
-from netlink.resources.transfer import Location, Transfers, check_free_space, checked, chunks_of, say
+from netlink.resources.transfer import Location, Transfers, check_free_space, chunks_of, receive, save, say
 
 _ELSEWHERE = "Choose an output in a writable folder that has room."
 
@@ -71,36 +72,29 @@ def bundle(
             with zipfile.ZipFile(file, "w") as archive:
                 _add(archive, MANIFEST, [json.dumps(manifest, indent=2).encode()])
                 _add(archive, "README.txt", [_instructions(path.name, platform, target, packages).encode()])
-                for wheel, fetched in wheels.items():
-                    _move_in(archive, f"wheels/{wheel.filename}", fetched, work, wheel)
-                for package in packages:
-                    _move_in(archive, f"wheelhouse/{package.name}", package, work, None)
+                for name, member in (wheels | {f"wheelhouse/{each.name}": each for each in packages}).items():
+                    with member.open("rb") as contents:
+                        _add(archive, name, chunks_of(contents), member.stat().st_size)
+                    member.unlink()
             file.flush()
             os.fsync(file.fileno())
         (work / "output").replace(path)
     return path
 
 
-def _gather(paclets: Sequence[Paclet], location: Location, work: Path, progress: bool) -> dict[Wheel, Path]:
+def _gather(paclets: Sequence[Paclet], location: Location, work: Path, progress: bool) -> dict[str, Path]:
     source = open_source(location, paclets, work, progress)
     wheels = {wheel.filename: wheel for paclet in paclets for wheel in paclet.wheels}.values()
     names = ", ".join(paclet.name for paclet in paclets)
     transfers = Transfers(f"fetching {names} from {source}", sum(wheel.size for wheel in wheels), progress)
-    paths: dict[Wheel, Path] = {}
-
-    def fetch(wheel: Wheel) -> None:
-        paths[wheel] = source.fetch(wheel, work, transfers)
-
-    transfers.run([functools.partial(fetch, wheel) for wheel in sorted(wheels, key=lambda wheel: -wheel.size)])
-    return {wheel: paths[wheel] for wheel in wheels}
-
-
-def _move_in(archive: zipfile.ZipFile, name: str, path: Path, work: Path, pin: Wheel | None) -> None:
-    with path.open("rb") as file:
-        chunks = checked(chunks_of(file), pin.size, pin.sha256, pin.filename) if pin else chunks_of(file)
-        _add(archive, name, chunks, path.stat().st_size)
-    if path.is_relative_to(work):
-        path.unlink()
+    paths = {wheel: work / f"{wheel.sha256}.whl" for wheel in wheels}
+    transfers.run(
+        [
+            partial(receive, source, wheel, work, transfers, partial(save, paths[wheel]))
+            for wheel in sorted(wheels, key=lambda wheel: -wheel.size)
+        ]
+    )
+    return {f"wheels/{wheel.filename}": path for wheel, path in paths.items()}
 
 
 def _add(archive: zipfile.ZipFile, name: str, chunks: Iterable[bytes], size: int = 0) -> None:
@@ -112,8 +106,6 @@ def _add(archive: zipfile.ZipFile, name: str, chunks: Iterable[bytes], size: int
 
 
 def _instructions(name: str, platform: str, target: wheelhouse.Target | None, packages: Sequence[Path]) -> str:
-    import shlex
-
     name = f'"{name}"' if platform.startswith("windows") else shlex.quote(name)
     if target is None:
         return f"A netlink bundle for {platform}. Install it with:\n\nnetlink resources install --from {name}\n"

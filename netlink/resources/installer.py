@@ -12,7 +12,7 @@ from typing import NamedTuple
 from netlink.errors import ResourceError
 from netlink.resources import cache, integrity, workspace
 from netlink.resources.paclet import Paclet, Wheel
-from netlink.resources.transfer import THREADS, Location, Source, Transfers, check_free_space, say
+from netlink.resources.transfer import THREADS, Location, Source, Transfers, check_free_space, receive, say
 
 ELSEWHERE = "Free some space, or set NETLINK_CACHE_DIR to a writable folder that has room."
 
@@ -79,7 +79,7 @@ def _fetch(paclets: list[Paclet], location: Location, progress: bool) -> dict[Pa
 
 def _check_room(paclets: list[Paclet], largest_first: list[Wheel], work: Path, doing: str) -> None:
     partials = [workspace.claim_partial(wheel.sha256, work) for wheel in largest_first]
-    # A wheel is deleted once it is unpacked, so only those under way need room.
+    # Only the wheels that are under way can be on the disk.
     needed = sum(paclet.installed_size for paclet in paclets) + sum(wheel.size for wheel in largest_first[:THREADS])
     needed -= sum(path.stat().st_size for path in partials if path.exists())
     check_free_space(cache.cache_dir(), needed, doing, ELSEWHERE)
@@ -92,8 +92,5 @@ def _take_files(takers: list[tuple[Wheel, Path]], source: Source, work: Path, tr
 
     if isinstance(source, PipSource) and all(copy_installed(wheel, folder, transfers) for wheel, folder in takers):
         return
-    path = source.fetch(takers[0][0], work, transfers)
-    for wheel, folder in takers:
-        unpack(wheel, path, folder, transfers)
-    if path.parent == work:
-        path.unlink()
+    wheel = takers[0][0]
+    receive(source, wheel, work, transfers, lambda chunks: unpack(takers, chunks, work, transfers))

@@ -18,6 +18,8 @@ class File(NamedTuple):
     path: str
     size: int
     sha256: str
+    offset: int | None = None  # where its deflated data starts, so that it can be unpacked as the wheel arrives
+    crc32: int | None = None
 
 
 class Wheel(NamedTuple):

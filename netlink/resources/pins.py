@@ -127,16 +127,14 @@ def _paclet(top: dict[str, Any], platform: str, table: dict[str, Any]) -> Paclet
 
 
 def _wheel(table: dict[str, Any]) -> Wheel:
-    files = tuple(
-        File(
-            _text(file, "member", ".+"),
-            _text(file, "path", _PATH),
-            _number(file, "size"),
-            _text(file, "sha256", _SHA256),
-        )
-        for file in table["files"]
-    )
+    files = tuple(map(_file, table["files"]))
     return Wheel(_text(table, "filename", _WHEEL), _number(table, "size"), _text(table, "sha256", _SHA256), files)
+
+
+def _file(table: dict[str, Any]) -> File:
+    place = (_number(table, "offset"), _number(table, "crc32")) if "offset" in table else (None, None)
+    member, path = _text(table, "member", ".+"), _text(table, "path", _PATH)
+    return File(member, path, _number(table, "size"), _text(table, "sha256", _SHA256), *place)
 
 
 def _only(table: dict[str, Any], keys: tuple[str, ...]) -> None:

@@ -11,12 +11,12 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netlink.errors import ResourceError
 from netlink.resources.paclet import Wheel
-from netlink.resources.transfer import Transfers, is_offline, without_credentials
+from netlink.resources.transfer import Transfers, chunks_of, is_offline, without_credentials
 
 _OTHER_SOURCES = (
     "With no package index, make a bundle on a connected machine (`netlink resources bundle`), "
@@ -29,7 +29,7 @@ class PipSource:
     def __str__(self) -> str:
         return "pip's package index"
 
-    def fetch(self, wheel: Wheel, work: Path, transfers: Transfers) -> Path:
+    def read(self, wheel: Wheel, work: Path, transfers: Transfers) -> Iterator[bytes]:
         python, abi, platforms = wheel.filename.removesuffix(".whl").split("-")[-3:]
         options = ["--require-hashes", "--ignore-requires-python", "--abi", abi]
         options += [f"--platform={platform}" for platform in platforms.split(".")]
@@ -37,7 +37,9 @@ class PipSource:
             options += ["--implementation=cp", f"--python-version={version[1]}"]
         requirement = f"{wheel.project}=={wheel.version} --hash=sha256:{wheel.sha256}"
         (path,) = pip_download([requirement], options, work, transfers, wheel.filename, wheel.size)
-        return path
+        with path.open("rb") as file:
+            yield from chunks_of(file)  # pip has checked the hash
+        path.unlink()
 
 
 def pip_download(

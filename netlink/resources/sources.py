@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,11 +43,9 @@ class FolderSource:
     def __str__(self) -> str:
         return str(self._folder)
 
-    def fetch(self, wheel: Wheel, work: Path, transfers: Transfers) -> Path:
+    def read(self, wheel: Wheel, work: Path, transfers: Transfers) -> Iterator[bytes]:
         with self._paths[wheel].open("rb") as file:
-            for _ in checked(chunks_of(file), wheel.size, wheel.sha256, str(self._paths[wheel])):
-                transfers.report(wheel.filename, file.tell())
-        return self._paths[wheel]
+            yield from checked(chunks_of(file), wheel.size, wheel.sha256, str(self._paths[wheel]))
 
 
 class _RemoteBundle(NamedTuple):
@@ -148,5 +146,11 @@ def _download_bundle(url: str, remote: _RemoteBundle, work: Path, progress: bool
     needed = size - (path.stat().st_size if path.exists() else 0)
     check_free_space(work.parent, needed, f"Downloading {shown}", "Download it elsewhere, and install from the file.")
     transfers = Transfers(f"downloading {shown}", size, progress)
-    transfers.run([lambda: download(url, path, size, transfers)])
+
+    def job() -> None:
+        done = 0
+        for chunk in download(url, path, size, transfers, keep_all=True):
+            transfers.report(shown, done := done + len(chunk))
+
+    transfers.run([job])
     return path.replace(work / "bundle.zip")  # no longer a partial download, so a bad one is not kept

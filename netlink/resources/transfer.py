@@ -28,11 +28,15 @@ class Cancelled(Exception):
     """Ends a transfer because another one failed, or the user interrupted."""
 
 
+class BadTransfer(ResourceError):
+    """A download has the wrong hash, which a second one may not have."""
+
+
 class Source(Protocol):
     """Somewhere to get wheels. It prints as a description that holds no credentials."""
 
-    def fetch(self, wheel: Wheel, work: Path, transfers: Transfers) -> Path:
-        """Return a file that has the wheel's pinned size and hash. A file under `work` is the caller's to delete."""
+    def read(self, wheel: Wheel, work: Path, transfers: Transfers) -> Iterator[bytes]:
+        """Yield a wheel's bytes, and raise before the end unless they have the pinned size and hash."""
 
 
 class Transfers:
@@ -47,12 +51,12 @@ class Transfers:
 
     def report(self, name: str, done: int) -> None:
         """Note how many bytes of one transfer have arrived."""
-        self._done[name] = done
+        self._done[name] = max(done, self._done.get(name, 0))
         self.pause(0)
 
     def pause(self, seconds: float) -> None:
         """Wait, and raise `Cancelled` if there is no point in going on."""
-        if self._stopped.wait(seconds):
+        if self._stopped.wait(seconds) if seconds else self._stopped.is_set():
             raise Cancelled
 
     def run(self, jobs: Sequence[Callable[[], object]]) -> None:
@@ -107,6 +111,28 @@ class Transfers:
         elif time.monotonic() - self._last_line > 10:
             self._last_line = time.monotonic()
             say(f"  {size_text(done)} so far", self._progress)
+
+
+def receive(
+    source: Source, wheel: Wheel, work: Path, transfers: Transfers, take: Callable[[Iterator[bytes]], object]
+) -> None:
+    """Hand a wheel's bytes to `take`, which must read them all and trust none until then."""
+
+    def counted() -> Iterator[bytes]:
+        done = 0
+        for chunk in source.read(wheel, work, transfers):
+            transfers.report(wheel.filename, done := done + len(chunk))
+            yield chunk
+
+    try:
+        take(counted())
+    except BadTransfer:  # what an earlier run left, or one mishap, must not condemn the server's copy
+        take(counted())
+
+
+def save(path: Path, chunks: Iterable[bytes]) -> None:
+    with path.open("wb") as file:
+        file.writelines(chunks)
 
 
 def say(message: str, progress: bool = True) -> None:

@@ -1,35 +1,42 @@
-"""Takes a paclet's files out of a verified wheel, or from where pip has installed it."""
+"""Takes a paclet's files out of a wheel, or from where pip has installed it.
+
+Only the catalog's files are written, under the catalog's names and up to their pinned sizes.
+"""
 
 from __future__ import annotations
 
 import importlib.metadata
-import struct
 import zipfile
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from netlink.errors import ResourceError
 from netlink.resources import cache
 from netlink.resources.integrity import CHUNK
 from netlink.resources.paclet import File, Wheel
-from netlink.resources.transfer import Transfers, checked, chunks_of
-
-_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and of the extra field
+from netlink.resources.transfer import Transfers, checked, chunks_of, save
 
 
-def unpack(wheel: Wheel, path: Path, folder: Path, transfers: Transfers) -> None:
-    """Write the catalog's files, under the catalog's names. Nothing else in the wheel is looked at."""
+def unpack(takers: Sequence[tuple[Wheel, Path]], chunks: Iterator[bytes], work: Path, transfers: Transfers) -> None:
+    """Put the files of one wheel, whose bytes are `chunks`, into the folder of each paclet that takes some."""
+    wheel, files = takers[0][0], [(file, folder / file.path) for wheel, folder in takers for file in wheel.files]
+    for _, path in files:
+        cache.make_folder(path.parent)
     try:
-        with path.open("rb") as raw, zipfile.ZipFile(raw) as archive:
-            for file in wheel.files:
-                member = archive.getinfo(file.member)
-                deflated = member.compress_type == zipfile.ZIP_DEFLATED
-                chunks = _inflate(raw, member) if deflated else chunks_of(archive.open(member))
-                _write(file, chunks, folder, f"{file.member} in {wheel.filename}", transfers)
-    except (KeyError, zipfile.BadZipFile, isal_zlib.error) as error:  # type: ignore[misc]  # mistyped in isal
+        if all(file.offset is not None for file, _ in files):
+            _unpack_as_it_arrives(files, chunks)
+            return
+        save(saved := work / f"{wheel.sha256}.whl", chunks)
+        with zipfile.ZipFile(saved) as archive:
+            for file, path in files:
+                _write(file, chunks_of(archive.open(file.member)), path, transfers)
+        saved.unlink()
+    except (KeyError, zipfile.BadZipFile, zlib.error) as error:
         raise ResourceError(f"{wheel.filename} does not hold what the catalog lists: {error}.") from None
 
 
@@ -40,31 +47,62 @@ def copy_installed(wheel: Wheel, folder: Path, transfers: Transfers) -> bool:
         if distribution.version != wheel.version:
             return False
         for file in wheel.files:
+            cache.make_folder((folder / file.path).parent)
             with open(str(distribution.locate_file(file.member)), "rb") as original:
-                _write(file, chunks_of(original), folder, file.member, transfers)
+                _write(file, chunks_of(original), folder / file.path, transfers)
     except (importlib.metadata.PackageNotFoundError, FileNotFoundError, PermissionError, ResourceError):
         return False
     transfers.report(wheel.filename, wheel.size)
     return True
 
 
-def _write(file: File, chunks: Iterable[bytes], folder: Path, what: str, transfers: Transfers) -> None:
-    transfers.pause(0)
-    cache.make_folder((folder / file.path).parent)
-    with (folder / file.path).open("wb") as output:
-        for chunk in checked(chunks, file.size, file.sha256, what):
+def _write(file: File, chunks: Iterable[bytes], path: Path, transfers: Transfers) -> None:
+    with path.open("wb") as output:
+        for chunk in checked(chunks, file.size, file.sha256, file.member):
             transfers.pause(0)
             output.write(chunk)
 
 
-def _inflate(raw: IO[bytes], member: zipfile.ZipInfo) -> Iterator[bytes]:
-    """Read a member with ISA-L, which is about three times as fast as the zlib in `zipfile`."""
-    raw.seek(member.header_offset)
-    raw.seek(sum(_LOCAL_HEADER.unpack(raw.read(_LOCAL_HEADER.size))), 1)
-    inflater = isal_zlib.decompressobj(-15)
-    while not inflater.eof:
-        compressed = inflater.unconsumed_tail or raw.read(CHUNK // 4)
-        if chunk := inflater.decompress(compressed, CHUNK):
-            yield chunk
-        elif not compressed:
+def _unpack_as_it_arrives(files: Sequence[tuple[File, Path]], chunks: Iterator[bytes]) -> None:
+    """Inflate in one pass, with no copy of the wheel.
+
+    The wheel's SHA-256, which `chunks` checks at its end, vouches for the data, and each file's CRC for the inflating.
+    """
+    with ExitStack() as outputs:
+        members = [_Member(file, outputs.enter_context(path.open("wb"))) for file, path in files]
+        position = 0
+        for chunk in chunks:
+            for member in members:
+                member.take(chunk, position)
+            position += len(chunk)
+    for member in members:
+        if (member.size, member.crc32) != (member.file.size, member.file.crc32):
+            raise zipfile.BadZipFile(f"{member.file.member} is not at its offset with its size and CRC")
+
+
+class _Member:
+    """Inflates one file with ISA-L, which is about twice as fast as zlib."""
+
+    def __init__(self, file: File, output: IO[bytes]) -> None:
+        self.file, self.size, self.crc32 = file, 0, 0
+        self._output, self._inflater, self._ended = output, igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE), False
+
+    def take(self, chunk: bytes, position: int) -> None:
+        """Take a part of the wheel. Bad data only ends this file, so that the wheel's hash can name the cause."""
+        start = (self.file.offset or 0) - position
+        if self._ended or start >= len(chunk):
             return
+        compressed = chunk[max(start, 0) :]
+        while not self._ended:
+            try:
+                data = self._inflater.decompress(compressed, CHUNK)
+            except isal_zlib.error:  # type: ignore[misc]  # isal's stubs declare it an instance
+                self._ended = True
+                return
+            compressed, self.size = b"", self.size + len(data)
+            self._ended = self._inflater.eof or self.size > self.file.size
+            if self.size <= self.file.size:
+                self.crc32 = isal_zlib.crc32(data, self.crc32)
+                self._output.write(data)
+            if not data:
+                return

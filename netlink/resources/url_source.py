@@ -6,10 +6,9 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import quote
 
 import requests
@@ -19,13 +18,13 @@ from netlink.errors import ResourceError
 from netlink.resources import workspace
 from netlink.resources.integrity import CHUNK
 from netlink.resources.paclet import Wheel
-from netlink.resources.transfer import Transfers, chunks_of, is_offline, without_credentials, wrong_hash
-
-T = TypeVar("T")
+from netlink.resources.transfer import BadTransfer, Transfers, chunks_of, is_offline, without_credentials, wrong_hash
 
 PAUSES = (0.5, 1.0, 2.0)  # seconds before each new try; a try that gets further starts the count again
 ZIP_START = b"PK\x03\x04"
 _LEAST_SPEED = 1000  # bytes a second
+_SAMPLE = 16_000_000  # bytes from which a download's duration is foreseen
+_WORTH_KEEPING = 20  # seconds
 _STATUS_REMEDIES = {
     401: "Put the credentials in the URL or in ~/.netrc.",
     403: "Check the credentials in the URL or in ~/.netrc.",
@@ -42,6 +41,23 @@ class _Setback(Exception):
         self.wait = wait
 
 
+class _Retries:
+    def __init__(self, url: str, pauses: tuple[float, ...], position: int = 0) -> None:
+        self._url, self._pauses, self._position, self._failures = url, pauses, position, 0
+
+    def pause_after(self, setback: _Setback, position: int) -> float:
+        """Return the seconds to wait before the next try, or give up."""
+        if position >= self._position + _LEAST_SPEED * _time_limit():  # more than a trickle would bring
+            self._position, self._failures = position, 0
+        self._failures += 1
+        if self._failures > len(self._pauses):
+            raise ResourceError(
+                f"Cannot download {without_credentials(self._url)}: {setback} (tried {self._failures} times).\n"
+                "Run the same command again to resume."
+            ) from None
+        return max(self._pauses[self._failures - 1], setback.wait)
+
+
 class UrlSource:
     """A folder on a server, in which each wheel has its own file name."""
 
@@ -51,72 +67,82 @@ class UrlSource:
     def __str__(self) -> str:
         return without_credentials(self._url)
 
-    def fetch(self, wheel: Wheel, work: Path, transfers: Transfers) -> Path:
+    def read(self, wheel: Wheel, work: Path, transfers: Transfers) -> Iterator[bytes]:
         folder, mark, query = self._url.partition("?")
         url = f"{folder.rstrip('/')}/{quote(wheel.filename)}{mark}{query}"
-        path = workspace.claim_partial(wheel.sha256, work)
-        # What an earlier try left, or one bad transfer, must not condemn the server's copy.
-        for _ in range(2):
-            if (found := download(url, path, wheel.size, transfers)) == wheel.sha256:
-                return path
-            path.unlink()
-        raise ResourceError(wrong_hash(without_credentials(url), wheel.sha256, found))
+        partial, digest = workspace.claim_partial(wheel.sha256, work), hashlib.sha256()
+        for chunk in download(url, partial, wheel.size, transfers):
+            digest.update(chunk)
+            yield chunk
+        partial.unlink()
+        if digest.hexdigest() != wheel.sha256:
+            raise BadTransfer(wrong_hash(without_credentials(url), wheel.sha256, digest.hexdigest()))
 
 
 def peek(url: str, length: int, *, patient: bool) -> tuple[bytes, int | None]:
     """Return the start of what is at a URL, and its whole size if the server tells it."""
-
-    def attempt() -> tuple[bytes, int | None]:
-        with _get(url, 0) as response:
-            start = b""
-            for chunk in _body(response):
-                if len(start := start + chunk) >= length:
-                    break
-            return start, _announced_size(response)
-
-    return _with_retries(url, attempt, lambda: 0, time.sleep, PAUSES if patient else ())
-
-
-def download(url: str, path: Path, size: int, transfers: Transfers) -> str:
-    """Complete a file of a known size, and return its SHA-256."""
-    digest, shown = hashlib.sha256(), without_credentials(url)
-    with path.open("a+b") as file:
-
-        def start_again() -> None:
-            nonlocal digest
-            digest = hashlib.sha256()
-            file.truncate(0)
-            file.seek(0)
-
-        def attempt() -> str:
-            if file.tell() == size:
-                return digest.hexdigest()
-            with _get(url, file.tell()) as response:
-                if response.status_code == 200:
-                    start_again()
-                elif not response.headers.get("Content-Range", "").startswith(f"bytes {file.tell()}-"):
-                    start_again()
-                    raise _Setback("the server sent another part than the one asked for")
+    retries = _Retries(url, PAUSES if patient else ())
+    while True:
+        try:
+            with _get(url, 0) as response:
+                start = b""
                 for chunk in _body(response):
-                    transfers.report(path.name, file.tell() + len(chunk))
-                    if not file.tell() and not ZIP_START.startswith(chunk[:4]):
-                        raise ResourceError(not_an_archive(url, chunk))
-                    if _announced_size(response) not in (None, size) or file.tell() + len(chunk) > size:
-                        start_again()
-                        length = "shorter" if (_announced_size(response) or size) < size else "longer"
-                        raise ResourceError(f"{shown} is {length} than the pinned size of {size:,} bytes.")
-                    digest.update(chunk)
-                    file.write(chunk)
-            if file.tell() < size:
-                raise _Setback(f"the connection was cut after {file.tell():,} of {size:,} bytes")
-            return digest.hexdigest()
+                    if len(start := start + chunk) >= length:
+                        break
+                return start, _announced_size(response)
+        except _Setback as setback:
+            time.sleep(retries.pause_after(setback, 0))
 
-        file.seek(0)
-        for chunk in chunks_of(file):
-            digest.update(chunk)
+
+def download(url: str, partial: Path, size: int, transfers: Transfers, *, keep_all: bool = False) -> Iterator[bytes]:
+    """Yield a file of a known size: first what `partial` holds of it, then the rest, which is added there too.
+
+    Unless `keep_all` is set, the adding stops once the rest is seen to take only seconds, for then a copy to resume
+    from costs more than it can save.
+    """
+    with partial.open("a+b") as file:
         if file.tell() > size:
-            start_again()
-        return _with_retries(url, attempt, file.tell, transfers.pause, PAUSES)
+            file.truncate(0)
+        file.seek(0)
+        yield from chunks_of(file)
+        rest, received, began, keep = size - file.tell(), 0, time.monotonic(), True
+        for chunk in _rest_of(url, file.tell(), size, transfers):
+            if keep:
+                transfers.pause(0)
+                file.write(chunk)
+                received += len(chunk)
+                keep = keep_all or received < _SAMPLE or (time.monotonic() - began) * rest / received > _WORTH_KEEPING
+            yield chunk
+
+
+def _rest_of(url: str, position: int, size: int, transfers: Transfers) -> Iterator[bytes]:
+    retries, use_range = _Retries(url, PAUSES, position), True
+    while position < size:
+        try:
+            with _get(url, position if use_range else 0) as response:
+                sent = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
+                # A server that ignores the range sends again what is here already.
+                offset = 0 if response.status_code == 200 else int(sent[1]) if sent else size
+                if offset > position:
+                    use_range = False
+                    raise _Setback("the server sent another part than the one asked for")
+                announced = _announced_size(response)
+                for chunk in _body(response):
+                    transfers.pause(0)
+                    if not offset and not ZIP_START.startswith(chunk[:4]):
+                        raise ResourceError(not_an_archive(url, chunk))
+                    if announced not in (None, size) or (offset := offset + len(chunk)) > size:
+                        length = "shorter" if (announced or size) < size else "longer"
+                        raise ResourceError(
+                            f"{without_credentials(url)} is {length} than the pinned size of {size:,} bytes."
+                        )
+                    if offset > position:
+                        yield chunk[position - offset :]
+                        position = offset
+            if position < size:
+                raise _Setback(f"the connection was cut after {position:,} of {size:,} bytes")
+        except _Setback as setback:
+            transfers.pause(retries.pause_after(setback, position))
 
 
 def not_an_archive(url: str, start: bytes) -> str:
@@ -126,30 +152,6 @@ def not_an_archive(url: str, start: bytes) -> str:
             "A proxy or the server probably wants a login: put the credentials in the URL or in ~/.netrc."
         )
     return f"{without_credentials(url)} is not a wheel or a bundle, or it was altered: it does not start as a zip file."
-
-
-def _with_retries(
-    url: str,
-    attempt: Callable[[], T],
-    position: Callable[[], int],
-    pause: Callable[[float], None],
-    pauses: tuple[float, ...],
-) -> T:
-    furthest, failures = position(), 0
-    while True:
-        try:
-            return attempt()
-        except _Setback as setback:
-            cause, wait = str(setback), setback.wait
-        if position() >= furthest + _LEAST_SPEED * _time_limit():  # more than a trickle would bring
-            furthest, failures = position(), 0
-        if failures == len(pauses):
-            raise ResourceError(
-                f"Cannot download {without_credentials(url)}: {cause} (tried {failures + 1} times).\n"
-                "Run the same command again to go on from where it stopped."
-            )
-        pause(max(pauses[failures], wait))
-        failures += 1
 
 
 @contextmanager

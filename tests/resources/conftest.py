@@ -22,6 +22,11 @@ def server(site, monkeypatch):
     server.close()
 
 
+@pytest.fixture(params=[False, True], ids=["saved", "streamed"])
+def either_unpacking(site, request):
+    site.with_offsets = request.param
+
+
 @pytest.fixture(scope="session")
 def real_wheels(tmp_path_factory):
     """A folder with every Linux wheel of the catalog. NETLINK_TEST_WHEELS names one, to save the download."""

@@ -17,6 +17,7 @@ import pytest
 import tomli_w
 
 from netlink import resources
+from tools.pin_catalog import place_in
 
 NETLINK = [sys.executable, "-c", "from netlink.cli.main import main; main()"]
 
@@ -56,7 +57,7 @@ class Site:
         self.root, self.catalog, self.wheels, self.cache = root, root / "catalog", root / "wheels", root / "cache"
         self.catalog.mkdir()
         self.wheels.mkdir()
-        self.contents = {}
+        self.contents, self.with_offsets = {}, False
         for name in ("SOURCE", "OFFLINE", "RESOURCE_PATH", "TIMEOUT"):
             monkeypatch.delenv(f"NETLINK_{name}", raising=False)
         monkeypatch.setenv("NETLINK_CATALOG", str(self.catalog))
@@ -78,6 +79,8 @@ class Site:
                 f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
             )
         pinned = [{"member": f"{name}/{file}", "path": f"lib/{file}", **measured(data)} for file, data in files.items()]
+        for file in pinned if self.with_offsets else ():
+            file |= place_in(wheel, archive.getinfo(file["member"]))
         table = {**keys, "wheels": [{"filename": wheel.name, **measured(wheel.read_bytes()), "files": pinned}]}
         platforms = {platform or resources.current_platform(): table}
         entry = {"format": 1, "name": name, "version": version, "platforms": platforms}
@@ -142,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "login":
             data = b"\n<!DOCTYPE html><html><body>Please sign in</body></html>"
         elif fault == "flip":
-            data = data[:-100] + bytes([data[-100] ^ 1]) + data[-99:]
+            data = data[:1000] + bytes([data[1000] ^ 1]) + data[1001:]
         elif fault in ("long", "endless"):
             data += bytes(1000)
         if fault in ("no range", "no range, cut", "login"):

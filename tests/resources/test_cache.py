@@ -216,6 +216,30 @@ def test_a_member_that_is_not_as_pinned_is_refused(site, old, new, cause):
     assert site.is_absent("a")
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [("size = 400000", "size = 1000"), ("offset = ", "offset = 1"), ("crc32 = ", "crc32 = 1")]
+)
+def test_a_streamed_member_that_is_not_as_pinned_is_refused(site, old, new):
+    site.with_offsets = True
+    site.add("a")
+    entry = site.catalog / "a.toml"
+    entry.write_text(entry.read_text().replace(old, new))
+    with pytest.raises(ResourceError, match="does not hold what the catalog lists"):
+        site.install("a")
+    assert site.is_absent("a")
+
+
+@pytest.mark.usefixtures("either_unpacking")
+def test_many_files_and_two_paclets_from_one_wheel(site):
+    files = {"libempty.so": b"", "libzeros.so": bytes(9_000_000), "libnoise.so": os.urandom(2_500_000), "libx.so": b"x"}
+    site.add("a", files=files)
+    (site.catalog / "b.toml").write_text((site.catalog / "a.toml").read_text().replace('name = "a"', 'name = "b"'))
+    site.contents["b"] = files
+    site.install("a", "b")
+    assert site.is_whole("a")
+    assert site.is_whole("b")
+
+
 def test_a_folder_names_all_that_it_lacks_or_has_damaged(site):
     a, b, c = site.add("a"), site.add("b"), site.add("c")
     a.unlink()

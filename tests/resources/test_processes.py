@@ -43,7 +43,8 @@ def test_eight_installers_at_once(site, server, prefix):
     assert prefix or len(server.requests) == 2
 
 
-@pytest.mark.parametrize("kills", [6, pytest.param(150, marks=pytest.mark.heavy)])
+@pytest.mark.usefixtures("either_unpacking")
+@pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.heavy)])
 def test_kill_at_random_points(site, server, kills):
     site.add("old")
     site.install("old")

@@ -7,7 +7,10 @@ import pytest
 
 from netlink import resources
 from netlink.errors import ResourceError
+from netlink.resources import url_source
 from netlink.resources.transfer import without_credentials
+
+pytestmark = pytest.mark.usefixtures("either_unpacking")
 
 LASTING_FAULTS = {
     404: "answered 404",
@@ -49,7 +52,7 @@ def test_a_lasting_fault_is_named_and_harms_nothing(site, server, monkeypatch, f
         ([503, 503, 429], [0, 0, 0, 0]),
         ([503, 503, "cut", 503, 503], [0, 0, 0, 1, 1, 1]),
         (["cut", "no range"], [0, 1]),
-        (["cut", "wrong range"], [0, 1, 0]),
+        (["cut", "wrong range"], [0, 1]),
         (["cut", 416], [0, 1, 0]),
         (["flip"], [0, 0]),
     ],
@@ -79,6 +82,20 @@ def test_the_next_run_resumes(site, server):
     server.lasting = None
     resources.install("a", source=server.url)
     assert server.requests[-1] == (f"/{wheel.name}", wheel.stat().st_size // 3)
+    assert site.is_whole("a")
+
+
+def test_a_fast_download_that_keeps_no_copy_still_resumes(site, server, monkeypatch):
+    third = site.add("a", size=6_000_000).stat().st_size // 3
+    monkeypatch.setattr(url_source, "_SAMPLE", 1)
+    monkeypatch.setattr(url_source, "_WORTH_KEEPING", 1e9)
+    server.faults, server.lasting = ["cut", "cut"], 503
+    with pytest.raises(ResourceError):
+        resources.install("a", source=server.url)
+    assert server.requests[-1][1] == 2 * third
+    server.lasting = None
+    resources.install("a", source=server.url)
+    assert 0 < server.requests[-1][1] < third
     assert site.is_whole("a")
 
 
