@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from netlink.engine.protocol import Feed, Program, Target, TrainingJob
+from netlink.engine.torch.cuda import Card
 from netlink.engine.torch.host import Host, as_array
 from netlink.engine.torch.interpreter import Shapes, infer_shapes
 from netlink.engine.torch.model import Model, gradients_of
@@ -16,13 +17,16 @@ from netlink.graph import Array, Graph
 
 class TorchBackend:
     def __init__(self, target: Target, runtime: object = None) -> None:
-        self._host = Host()
+        self._host = Card() if target.gpu else Host()
 
     def evaluator(self, program: Program) -> Model:
         return Model(self._host, program)
 
     def trainer(self, job: TrainingJob) -> TorchTrainer:
         return TorchTrainer(self._host, job)
+
+    def free_cached_memory(self) -> None:
+        self._host.free_cached_memory()
 
     def gradients(self, program: Program, feed: Feed, variables: Sequence[str]) -> tuple[Array, dict[str, Array]]:
         randomness = self._host.randomness(0)

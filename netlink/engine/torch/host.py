@@ -10,6 +10,7 @@ from torch import Tensor
 
 from netlink.engine.noise import Noise
 from netlink.engine.protocol import HOST_CAPACITY
+from netlink.engine.torch.interpreter import Randomness
 from netlink.graph import Array, Node
 
 Action = Callable[[], None]
@@ -58,7 +59,7 @@ class Host:
     def capacity(self) -> int:
         return HOST_CAPACITY
 
-    def randomness(self, seed: int) -> HostRandomness:
+    def randomness(self, seed: int) -> Randomness:
         return HostRandomness(seed)
 
     def resident(self, array: Array) -> Tensor:
@@ -71,6 +72,9 @@ class Host:
 
     def recorder(self) -> Recorder:
         return lambda action: None
+
+    def free_cached_memory(self) -> None:
+        """PyTorch keeps no cache on the CPU."""
 
 
 def as_tensor(array: Array) -> Tensor:

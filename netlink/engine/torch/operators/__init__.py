@@ -7,6 +7,7 @@ exported with a free batch axis, it reads no tensor's values on the host and bui
 from netlink.engine.torch.operators import (  # noqa: F401
     activations,
     arithmetic,
+    detection,
     indexing,
     normalization,
     products,
