@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
 
 from netlink.errors import ShapeError
-from netlink.nets.containers import Container, inherited, named_layers
-from netlink.nets.net import Net
-from netlink.nets.tracing import Scope, Tensor
+from netlink.nets.containers import Wired, inherited, named_layers
+from netlink.nets.wiring import Wiring, in_a_row
 
 
-class NetChain(Container):
+class NetChain(Wired):
     """Each layer takes the output of the one before. An integer is a LinearLayer, and a list is a chain.
 
     >>> import netlink as nl
@@ -29,35 +27,11 @@ class NetChain(Container):
                         "where a chain has one connection. Use a NetGraph."
                     )
         self.settle(
-            input=inherited(self.input, self.input_ports, self._first.input),
-            output=inherited(self.output, self.output_ports, self._last.output),
+            input=inherited(self.input, self.input_ports, self.layers[self.name_of(0)].input),
+            output=inherited(self.output, self.output_ports, self.layers[self.name_of(-1)].output),
         )
         super().__post_init__()
 
-    @property
-    def input_ports(self) -> tuple[str, ...]:
-        return self._first.input_ports
-
-    @property
-    def output_ports(self) -> tuple[str, ...]:
-        return self._last.output_ports
-
-    def apply(self, scope: Scope, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        tensors = dict(inputs)
-        for name, layer in self.layers.items():
-            tensors = scope.run(layer, dict(zip(layer.input_ports, tensors.values(), strict=True)), name)
-        return tensors
-
-    def __getitem__(self, key: Any) -> Net:
-        return self.layers[self.name_of(key)]
-
-    def __iter__(self) -> Any:
-        return iter(self.layers.values())
-
-    @property
-    def _first(self) -> Net:
-        return next(iter(self.layers.values()))
-
-    @property
-    def _last(self) -> Net:
-        return next(reversed(self.layers.values()))
+    @cached_property
+    def wiring(self) -> Wiring:
+        return in_a_row(self.layers)

@@ -1,24 +1,23 @@
-"""Calling a net: encode, evaluate in batches, decode."""
+"""Evaluating a dataset, in batches."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from netlink.coders.coder import first
 from netlink.data.columns import Column, round_up
 from netlink.data.dataset import Dataset, lengths_name
-from netlink.data.forms import check_lengths, check_ports
-from netlink.data.numbers import check_indices, numeric_column, rank_of
-from netlink.data.shapes import Shape, describe
-from netlink.devices import Placement, place
-from netlink.engine import Precision, Program
-from netlink.errors import DataError, OptionError, ShapeError, suggest
+from netlink.data.numbers import check_indices, numeric_column
+from netlink.devices import Placement
+from netlink.engine import Feed, Precision, Program
+from netlink.errors import OptionError
 from netlink.graph import Array
 from netlink.nets.tracing import Trace
-from netlink.records import brief, one_of, whole
+from netlink.records import one_of, whole
 
 if TYPE_CHECKING:
     from netlink.nets.net import Net
@@ -27,8 +26,9 @@ PRECISIONS: tuple[Precision, ...] = ("Real32", "Real64", "Mixed")
 
 _NUMBERS_PER_BATCH = 4 << 20  # of all activations together
 _BATCH_SIZES = (8, 4096)
-_KEPT_PROGRAMS = 32
-_OPTIONS = ("target_device", "engine", "fallback", "working_precision", "batch_size")
+_ONE_EXAMPLE = [(np.arange(1), 1)]
+
+Batch = tuple[Array, int]
 
 Outputs = dict[str, Any]
 """By output: an array with a row for each example, or a list of arrays where their lengths vary."""
@@ -37,92 +37,6 @@ Outputs = dict[str, Any]
 class Compiled(NamedTuple):
     program: Program
     trace: Trace
-
-
-class Evaluation:
-    """Keeps what repeated calls of one net can share."""
-
-    def __init__(self, net: Net) -> None:
-        self._net = net
-        self._shapes = net.input_shapes
-        self._compiled: dict[object, Compiled] = {}
-
-    def call(
-        self,
-        inputs: Any,
-        property: Any = None,
-        *,
-        target_device: Any = "CPU",
-        engine: str | None = None,
-        fallback: bool | None = None,
-        working_precision: str | None = None,
-        batch_size: int | None = None,
-        **unknown: object,
-    ) -> Any:
-        for name in unknown:
-            raise OptionError(f"Calling a net has no option {name!r}. {suggest(name, _OPTIONS)}")
-        net = self._net
-        if property is not None and not any(map(net.decoder, net.output_ports)):
-            raise OptionError(f"The net has no decoder, so its result has no property {brief(property)}.")
-        dataset, is_batch = self.encode(inputs)
-        compiled = self.compile({port: c.shape for port, c in dataset.columns.items()}, working_precision)
-        outputs = run(compiled, dataset, place(target_device, engine, fallback), batch_size)
-        results = {port: self._decode(port, outputs[port], property, is_batch) for port in net.output_ports}
-        return results if len(results) > 1 else results[net.output_ports[0]]
-
-    def encode(self, inputs: Any) -> tuple[Dataset, bool]:
-        """Return the inputs as a dataset, and whether they were a batch."""
-        ports = self._net.input_ports
-        if len(ports) == 1 and not (isinstance(inputs, Mapping) and list(inputs) == [ports[0]]):
-            inputs = {ports[0]: inputs}
-        elif not isinstance(inputs, Mapping):
-            raise DataError(f"The net has the input ports {', '.join(ports)}, so it takes a dict of them.")
-        else:
-            check_ports(inputs, ports, "input")
-        batches = {self._is_batch(port, inputs[port]) for port in ports}
-        if len(batches) > 1:
-            raise ShapeError("Some ports were given one example and others a batch. Give all the same number.")
-        is_batch = batches.pop()
-        if is_batch:
-            check_lengths(inputs, "input")
-        columns = {port: input_column(self._net, port, inputs[port] if is_batch else [inputs[port]]) for port in ports}
-        return Dataset(columns), is_batch
-
-    def compile(self, shapes: Mapping[str, Shape], precision: str | None = None) -> Compiled:
-        """The program for data of these shapes. By default, a net trained in Real64 is evaluated in it."""
-        key = (precision, *shapes.values())
-        if (compiled := self._compiled.get(key)) is None:
-            trace = self._net.traced if shapes == self._shapes else self._net.trace(shapes)
-            compiled = Compiled(program_of(self._net, trace, precision), trace)
-            if len(self._compiled) >= _KEPT_PROGRAMS:
-                self._compiled.clear()
-            self._compiled[key] = compiled
-        return compiled
-
-    def _is_batch(self, port: str, value: Any) -> bool:
-        if encoder := self._net.encoder(port):
-            return encoder.is_batch(value)
-        shape = self._shapes[port]
-        if shape is None:
-            return False
-        rank = rank_of(value)
-        if rank not in (len(shape), len(shape) + 1) and not (isinstance(value, list) and not value):
-            got = f"an array of shape {value.shape}" if hasattr(value, "shape") else brief(value)
-            raise ShapeError(
-                f"The data for {port_name(port)} does not fit the net.\n"
-                f"  needs: {describe(shape)}, or a batch of those\n  got:   {got}"
-            )
-        return rank != len(shape)
-
-    def _decode(self, port: str, outputs: Any, property: Any, is_batch: bool) -> Any:
-        decoder = self._net.decoder(port)
-        if decoder is None:
-            return outputs if is_batch else np.asarray(outputs[0])
-        if isinstance(outputs, list):
-            decoded = [decoder.decode(sequence[None], property)[0] for sequence in outputs]
-        else:
-            decoded = decoder.decode(outputs, property)
-        return decoded if is_batch else first(decoded)
 
 
 def port_name(port: str) -> str:
@@ -142,8 +56,12 @@ def program_of(net: Net, trace: Trace, precision: str | None = None) -> Program:
         if name not in arrays:
             raise OptionError(f'The net is not initialized: it has no array "{name}". Use NetTrain or NetInitialize.')
     if precision is None:
-        precision = "Real64" if arrays and all(array.dtype == np.float64 for array in arrays.values()) else "Real32"
+        precision = "Real64" if is_real64(arrays) else "Real32"
     return Program(graph, arrays, one_of("working_precision", precision, PRECISIONS))
+
+
+def is_real64(arrays: Mapping[str, Array]) -> bool:
+    return bool(arrays) and all(array.dtype == np.float64 for array in arrays.values())
 
 
 def check_dataset(trace: Trace, dataset: Dataset) -> None:
@@ -152,45 +70,70 @@ def check_dataset(trace: Trace, dataset: Dataset) -> None:
         if name in dataset.columns:
             what = "the target" if name.endswith(":target") else port_name(name)
             check_indices(dataset.columns[name], count, what)
+    trace.check(dataset)
 
 
 def run(compiled: Compiled, dataset: Dataset, placement: Placement, batch_size: int | None = None) -> Outputs:
     """Evaluate every example of a dataset."""
     program, trace = compiled
     check_dataset(trace, dataset)
-    names = list(program.graph.outputs)
-    varying = {name for name in names if lengths_name(name) in names}
-    results: Outputs = {name: [None] * len(dataset) for name in varying}
-    for positions, count in _batches(dataset, trace.numbers, batch_size):
-        feed = dataset.feed(positions, program.dtype)
+    names, total = program.graph.outputs, len(dataset)
+    plan = _ONE_EXAMPLE if total == 1 else list(batches(dataset, trace, batch_size))
+    results: Outputs = {}
+    for (positions, count), feed in zip(plan, _feeds(dataset, plan, program.dtype), strict=True):
         outputs = dict(zip(names, placement.evaluate(program, feed), strict=True))
-        if len(positions) == len(dataset) == count and not varying and dataset.lengths is None:
-            return outputs
         for name, output in outputs.items():
-            if name in varying:
-                for position, row, length in zip(positions[:count], output, outputs[lengths_name(name)], strict=False):
-                    results[name][position] = row[: int(length)].copy()
+            if (lengths := outputs.get(lengths_name(name))) is not None:
+                rows = results.setdefault(name, [None] * total)
+                for position, row, length in zip(positions[:count], output, lengths, strict=False):
+                    rows[position] = row[: int(length)].copy()
+            elif total == 1:
+                results[name] = output
             else:
                 if name not in results:
-                    results[name] = np.empty((len(dataset), *output.shape[1:]), output.dtype)
+                    results[name] = np.empty((total, *output.shape[1:]), output.dtype)
                 results[name][positions[:count]] = output[:count]
     return results
 
 
-def _batches(dataset: Dataset, numbers: int, batch_size: int | None) -> Iterator[tuple[Array, int]]:
+def batches(dataset: Dataset, trace: Trace, batch_size: int | None) -> Iterator[Batch]:
     """Each batch's positions, and how many of them count: the rest repeat one, to reach one of a few sizes."""
     lengths = dataset.lengths
     order = np.arange(len(dataset)) if lengths is None else np.argsort(-lengths, kind="stable")
     start = 0
     while start < len(order):
-        if batch_size is None:
+        if getattr(trace, "one_at_a_time", False):
+            size = 1
+        elif batch_size is None:
             steps = 1 if lengths is None else int(lengths[order[start]])
-            affordable = min(max(_NUMBERS_PER_BATCH // max(1, numbers * steps), _BATCH_SIZES[0]), _BATCH_SIZES[1])
+            affordable = min(max(_NUMBERS_PER_BATCH // max(1, trace.numbers * steps), _BATCH_SIZES[0]), _BATCH_SIZES[1])
             size = 1 << (affordable.bit_length() - 1)
         else:
             size = whole("batch_size", batch_size)
         positions = order[start : start + size]
         count = len(positions)
         spare = min(round_up(count), size) - count
-        yield (np.pad(positions, (0, spare), "edge") if spare else positions), count
+        yield (np.append(positions, [positions[-1]] * spare) if spare else positions), count
         start += count
+
+
+def _feeds(dataset: Dataset, plan: list[Batch], dtype: DTypeLike) -> Iterable[Feed]:
+    if len(plan) == 1:
+        return (dataset.feed(plan[0][0], dtype),)
+    return _ahead(partial(dataset.feed, positions, dtype) for positions, _ in plan)
+
+
+def _ahead(makers: Iterator[Callable[[], Feed]]) -> Iterator[Feed]:
+    """Make each feed while the engine works on the one before."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1, "netlink batches") as thread:
+        feed = next(makers)()
+        for make in makers:
+            try:
+                take = thread.submit(make).result
+            except RuntimeError:  # no thread starts once the main one has ended, though others may go on serving
+                take = make  # type: ignore[assignment]
+            yield feed
+            feed = take()
+        yield feed

@@ -13,18 +13,26 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from netlink.coders.coder import Decoder, Encoder
+from netlink.data.numbers import as_array
 from netlink.data.shapes import Shape, as_shape, describe, fits
 from netlink.errors import OptionError, ShapeError, suggest
 from netlink.graph import Array
-from netlink.nets.evaluation import Evaluation
+from netlink.nets.calls import Evaluation
+from netlink.nets.evaluation import is_real64
+from netlink.nets.frozen import FrozenDict, frozen, locked
+from netlink.nets.operable import Operable
+from netlink.nets.paths import Key, is_position, unknown_part
 from netlink.nets.tracing import Path, Scope, Tensor, Trace
 from netlink.records import Record, brief
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+MOST_DEPTH = 64  # saving, pickling and copying each take several of Python's 1,000 stack frames for a level
+MOST_LAYERS = 100_000
 
-class Net(Record, ABC):
+
+class Net(Operable, Record, ABC):
     """An immutable net. Call it on one example or on a batch; every other method returns a new net.
 
     `input` is an encoder or a shape, and `output` a decoder or a shape; with several ports, each is a dict of those.
@@ -44,8 +52,10 @@ class Net(Record, ABC):
         self.settle(
             input=_per_port("input", self.input, self.input_ports, Encoder),
             output=_per_port("output", self.output, self.output_ports, Decoder),
-            values={name: _frozen(self.values[name]) for name in sorted(self.values)},
+            values=_own_arrays(self.values),
         )
+        if self.children:
+            check_extent(*self._extent)
         if self.input or self.output or self.children:
             self.traced  # noqa: B018 (a misfit is an error at once, where it was written)
 
@@ -61,6 +71,24 @@ class Net(Record, ABC):
     def children(self) -> Mapping[str, Net]:
         return {}
 
+    def name_of(self, key: int | str) -> str:
+        """The name of the part at a position, or of that name."""
+        if isinstance(key, str) and key in self.children:
+            return key
+        if is_position(key) and -len(self._names) <= int(key) < len(self._names):
+            return self._names[int(key)]
+        raise unknown_part(type(self).__name__, key, self._names)
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(self.children)
+
+    @cached_property
+    def _extent(self) -> tuple[int, int]:
+        """How deeply its parts are nested, and how many layers they hold."""
+        parts = [part._extent if part.children else (0, 1) for part in self.children.values()]
+        return 1 + max(depth for depth, _ in parts), sum(count for _, count in parts)
+
     def with_children(self, children: Mapping[str, Net]) -> Self:
         """The same net with other parts under the same names."""
         return self
@@ -72,10 +100,33 @@ class Net(Record, ABC):
     def __call__(self, inputs: Any, property: Any = None, **options: Any) -> Any:
         """Evaluate one example or a batch; with several input ports, a dict of those.
 
-        `property` goes to the decoder, such as "Probabilities". The options are `target_device`, `engine`, `fallback`,
-        `working_precision` and `batch_size`.
+        `property` goes to the decoder, such as "Probabilities", or names one of several outputs. The options are
+        `target_device`, `engine`, `fallback`, `working_precision` and `batch_size`.
         """
-        return self.evaluation.call(inputs, property, **options)
+        return self.evaluation.call(inputs, property, options)
+
+    def prepare(self, example: Any = None, **options: Any) -> Self:
+        """Download, start and bind all that calls with these options need, and return the same net.
+
+        A real `example` also readies the coders, and gives the shape if the net leaves that open.
+        """
+        self.evaluation.prepare(example, options)
+        return self
+
+    def activation(self, inputs: Any, layer: Key, **options: Any) -> Any:
+        """The output of an inner layer, as an array. A list of layers gives a dict."""
+        return self.evaluation.activation(inputs, layer, options)
+
+    def gradient(
+        self, inputs: Any, at: Key = None, *, output: str | None = None, weights: Any = None, **options: Any
+    ) -> Any:
+        """The gradient of the sum of an output, times `weights`, at an input port, a layer's output or an array.
+
+        As in evaluation, there is no dropout, and the moving statistics are used. An array's is summed over a batch.
+        """
+        from netlink.nets.gradients import gradient
+
+        return gradient(self, inputs, at, output, weights, options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the net, with its arrays and coders, to one file that `netlink.load` reads."""
@@ -132,7 +183,8 @@ class Net(Record, ABC):
         for port, declared in self.input.items():
             needed, tensor = _shape_of(declared), inputs[port]
             if needed is not None and tensor.shape is not None and not fits(needed, tensor.shape):
-                raise misfit(scope.label(self), [tensor], describe(needed))
+                advice = "That need is its `input=`: change it, or the layer before."
+                raise misfit(scope.label(self), [tensor], describe(needed), advice)
         return inputs
 
     def check_outputs(self, scope: Scope, outputs: Mapping[str, Tensor]) -> None:
@@ -171,20 +223,24 @@ class Net(Record, ABC):
                     raise OptionError(f'Layers that share the array "{prefix}{name}" have different values for it.')
         return found
 
-    def with_arrays(self, arrays: Mapping[str, ArrayLike | None], dtype: DTypeLike = np.float32) -> Self:
-        """Set arrays by name, to copies. None takes one away, so that it starts afresh."""
-        known = {**self.traced.arrays, **self.arrays}
+    def with_arrays(self, arrays: Mapping[str, ArrayLike | None], dtype: DTypeLike | None = None) -> Self:
+        """Set arrays by name, to copies in the net's own precision. None takes one away, so that it starts afresh."""
+        if not isinstance(arrays, Mapping):
+            raise OptionError(f'Arrays come as a dict such as {{"hidden/weights": …}}, but they are {brief(arrays)}.')
+        present = self.arrays
+        known = {**self.traced.arrays, **present}
+        if dtype is None:
+            dtype = np.float64 if is_real64(present) else np.float32
         by_prefix: dict[str, dict[str, Array | None]] = {}
         owners = {prefix for _, prefix, net in self.walk() if not net.children}
         for name, given in arrays.items():
             if name not in known:
                 why = self.traced.pending[0] if self.traced.pending else suggest(name, known)
                 raise OptionError(f"The net has no array {name!r}. {why}")
-            array = None if given is None else np.array(given, dtype, order="C")
-            if array is not None and not np.isfinite(array).all():
-                raise OptionError(f"The array {name!r} holds NaN or an infinite value.")
             cut = max(end for end in range(len(name)) if name[:end] in owners)
-            by_prefix.setdefault(name[:cut], {})[name[cut:]] = None if array is None else _locked(array)
+            by_prefix.setdefault(name[:cut], {})[name[cut:]] = (
+                None if given is None else _checked_array(name, given, dtype)
+            )
         return self._with_values(by_prefix, "")
 
     def with_part(self, path: Path, part: Net) -> Any:
@@ -204,7 +260,17 @@ class Net(Record, ABC):
         return self.changed(values={name: array for name, array in values.items() if array is not None})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.settle(**{**state, "values": {name: _frozen(array) for name, array in state["values"].items()}})
+        self.settle(**{**state, "values": _own_arrays(state["values"])})
+
+    def _repr_svg_(self) -> str:
+        from netlink.nets.diagram import diagram
+
+        return diagram(self)
+
+    def _repr_html_(self) -> str:
+        from netlink.nets.diagram import page
+
+        return page(self)
 
 
 def misfit(label: str, inputs: list[Tensor], needs: str, advice: str = "") -> ShapeError:
@@ -220,13 +286,20 @@ def check_name(what: str, name: object) -> str:
     return name
 
 
+def check_extent(depth: int, layers: int) -> None:
+    if depth > MOST_DEPTH:
+        raise OptionError(f"Nets can be nested {MOST_DEPTH} deep, and this one is deeper. `join` adds no level.")
+    if layers > MOST_LAYERS:
+        raise OptionError(f"A net can have {MOST_LAYERS:,} layers, and this one has more.")
+
+
 def _shape_of(declared: Encoder | Shape | None) -> Shape | None:
     return declared.shape if isinstance(declared, Encoder) else declared
 
 
 def _per_port(option: str, given: Any, ports: tuple[str, ...], coder: type) -> dict[str, Any]:
     if given is None:
-        return {}
+        return FrozenDict()
     if not isinstance(given, Mapping):
         if len(ports) != 1:
             raise OptionError(f"The net has the {option} ports {', '.join(ports)}, so {option}= must be a dict.")
@@ -237,13 +310,22 @@ def _per_port(option: str, given: Any, ports: tuple[str, ...], coder: type) -> d
         if isinstance(each, Record) and not isinstance(each, coder):
             raise OptionError(f"{option}= takes a shape or a Net{coder.__name__}, but it is {brief(each)}.")
     given = {port: given[port] for port in ports if given.get(port) is not None}
-    return {port: each if isinstance(each, coder) else as_shape(option, each) for port, each in given.items()}
+    return FrozenDict({p: each if isinstance(each, coder) else as_shape(option, each) for p, each in given.items()})
 
 
-def _frozen(array: Array) -> Array:
-    return _locked(array.copy()) if array.flags.writeable else array
+def _own_arrays(values: Mapping[str, Any]) -> Mapping[str, Array]:
+    return FrozenDict(
+        (name, frozen(array) if isinstance(array, np.ndarray) else _checked_array(name, array, np.float32))
+        for name, array in sorted(values.items())
+    )
 
 
-def _locked(array: Array) -> Array:
-    array.flags.writeable = False
-    return array
+def _checked_array(name: str, given: Any, dtype: DTypeLike) -> Array:
+    numbers = as_array(given, f"the array {name!r}")
+    if numbers is None:
+        raise ShapeError(f"The array {name!r} is not regular: its rows differ in length.")
+    with np.errstate(over="ignore"):
+        array = np.array(numbers, dtype, order="C")
+    if not np.isfinite(array).all():
+        raise OptionError(f"The array {name!r} holds NaN or an infinite value.")
+    return locked(array)

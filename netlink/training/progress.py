@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -9,9 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from netlink.nets.net import Net
+from netlink.nets.printing import printable
+from netlink.training.curves import Curves, svg
 from netlink.training.history import History
 
 _SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_PICTURES = 0.5
 
 
 @dataclass
@@ -83,10 +87,50 @@ class Bar(Display):
         print(f"NetTrain: {summary}", file=sys.stderr, flush=True)
 
 
+class LiveCurves(Display):
+    """For a notebook: one output, which shows the loss curves so far."""
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self._history: History | None = None
+        self._per_round = 0
+        self._next = time.monotonic() + _SECONDS_BETWEEN_PICTURES
+        self._output = display(self._bundle("starting", None), raw=True, display_id=True)
+
+    def update(self, history: History, fraction: float | None) -> None:
+        self._history, now = history, time.monotonic()
+        if now >= self._next:
+            self._output.update(self._bundle(_status(history), fraction), raw=True)
+            # However long the history grows, drawing takes a fiftieth of the time at most.
+            self._next = now + max(_SECONDS_BETWEEN_PICTURES, 50 * (time.monotonic() - now))
+
+    def close(self, summary: str) -> None:
+        self._output.update(self._bundle(summary, None), raw=True)
+
+    def _bundle(self, status: str, fraction: float | None) -> dict[str, str]:
+        bundle = {"text/plain": f"NetTrain: {status}"}
+        if (history := self._history) is not None:
+            per_round = self._batches_per_round(history)
+            curves = Curves.of(
+                history.batch_losses, history.round_losses, history.validation_losses, per_round, history.best_round
+            )
+            bundle["image/svg+xml"] = svg(curves, status, fraction)
+        return bundle
+
+    def _batches_per_round(self, history: History) -> int:
+        """0 until a round has ended. A last round that was cut short must not change it."""
+        if history.rounds:
+            self._per_round = max(self._per_round, math.ceil((history.steps - history.position) / history.rounds))
+        return self._per_round
+
+
 def display_for(progress: bool, has_limit: bool) -> Display:
     if not progress or sys.stderr is None:
         return Display()
-    return Bar(has_limit) if sys.stderr.isatty() or in_notebook() else Lines()
+    if in_notebook():
+        return LiveCurves()
+    return Bar(has_limit) if sys.stderr.isatty() else Lines()
 
 
 def in_notebook() -> bool:
@@ -99,4 +143,5 @@ def _status(history: History) -> str:
     parts = [f"round {history.rounds + (history.position > 0)}", f"loss {loss:.4g}"]
     parts += [f"validation loss {value:.4g}" for value in history.validation_losses[-1:]]
     latest = {name: values[-1] for name, values in history.measurements.items()}
-    return ", ".join(parts + [f"{name} {value:.4g}" for name, value in latest.items() if isinstance(value, float)])
+    parts += [f"{name} {value:.4g}" for name, value in latest.items() if isinstance(value, float)]
+    return printable(", ".join(parts))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from netlink.devices import Device
 from netlink.errors import Reason
 from netlink.resources import Library
+from netlink.training.curves import Curves, plot, svg
 
 StopReason = Literal[
     "max_training_rounds", "time_goal", "plateau", "stopping_criterion", "progress_function", "interrupted"
@@ -36,6 +38,7 @@ class TrainingResults:
     engine: str
     fallback_reason: Reason | None
     libraries: tuple[Library, ...]
+    batches_per_round: int = 0
 
     def summary(self) -> str:
         if not self.total_rounds:
@@ -49,6 +52,17 @@ class TrainingResults:
             f"{self.total_rounds} round{'s' * (self.total_rounds > 1)} in {self.training_seconds:.3g} s "
             f"on {self.device} ({self.engine}), {losses}; stopped by {self.stop_reason}"
         )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the loss curves with matplotlib, on `ax` or in a new figure, and return the figure."""
+        return plot(self._curves(), self.summary(), ax)
+
+    def _repr_svg_(self) -> str:
+        return svg(self._curves(), self.summary())
+
+    def _curves(self) -> Curves:
+        per_round = self.batches_per_round or math.ceil(self.total_batches / max(1, self.total_rounds))
+        return Curves.of(self.batch_losses, self.round_losses, self.validation_losses, per_round, self.best_round)
 
     def __repr__(self) -> str:
         return f"<TrainingResults: {self.summary()}>"
