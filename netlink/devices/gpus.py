@@ -12,7 +12,7 @@ from netlink import resources
 from netlink.devices import trust
 from netlink.devices.choice import Card, Choice, Machine, choose
 from netlink.devices.machine import find_driver, find_pytorch
-from netlink.devices.placement import Device, Placement, on_cpu
+from netlink.devices.placement import Device, InWorker, Placement, on_cpu
 from netlink.devices.problems import Fault, Problem, warn_every_time
 from netlink.devices.request import Request
 from netlink.devices.selftest import exercises_for
@@ -129,6 +129,17 @@ class OnCards(Placement):
                 what = "NaN or infinity" if outputs[at].any() else "all zeros"
                 raise trust.condemned(worker, self.cards[0], f"it gave {what} for a batch, and the CPU does not")
         return expected
+
+
+class InCardWorker(InWorker):
+    """A fault here is the trainer's to answer."""
+
+    def __init__(self, worker: Worker, cards: OnCards) -> None:
+        super().__init__(worker)
+        self._cards = cards
+
+    def evaluate(self, program: Program, feed: Feed) -> list[Array]:
+        return self._cards.evaluate_in(self.worker, program, feed)
 
 
 class Undecided(Placement):

@@ -10,7 +10,7 @@ from typing import Any
 from netlink import resources
 from netlink.devices.problems import Problem
 from netlink.devices.request import parse_request
-from netlink.engine import Feed, Program, Target, evaluate
+from netlink.engine import Feed, Program, Target, Worker, evaluate
 from netlink.errors import Reason
 from netlink.graph import Array
 from netlink.resources.selection import CPU_ENGINE, cpu_paclets
@@ -50,6 +50,17 @@ class Placement:
 
     def evaluate(self, program: Program, feed: Feed) -> list[Array]:
         return evaluate(self.target, program, feed)
+
+
+class InWorker(Placement):
+    """A trainer's own worker, which is free between its calls. A second would cost a start, and memory."""
+
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker.target)
+        self.worker = worker
+
+    def evaluate(self, program: Program, feed: Feed) -> list[Array]:
+        return self.worker.evaluate(program, feed)
 
 
 _on_cpu: dict[str | None, Placement] = {}

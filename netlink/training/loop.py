@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,25 +22,46 @@ from netlink.training.measurements import direction, measure
 from netlink.training.plan import Plan
 from netlink.training.progress import Display, RoundReport
 from netlink.training.results import StopReason
-from netlink.training.session import Session, batch_sizes
+from netlink.training.session import Chunk, Session, batch_sizes
 from netlink.training.stopping import Plateau, StoppingCriterion
 
 MOST_ROUNDS = 10_000  # of a run with no limit of its own
-_SECONDS_BETWEEN_SNAPSHOTS = 30
+SECONDS_BETWEEN_SNAPSHOTS = 30
+
+
+class Guard:
+    """What watches the device. The CPU is trusted, so this one only keeps time; guards.py has that of a GPU."""
+
+    def steps(self, take: Callable[[], Array], chunk: Chunk) -> Array:
+        """Take the steps of a chunk, and return their losses."""
+        return take()
+
+    def vouch(self, arrays: Mapping[str, Array], *, is_last: bool) -> None:
+        """These arrays are about to be kept or returned."""
+
+    def wants_snapshot(self, waited: float, last_took: float | None, for_checkpoint: bool) -> bool:
+        return for_checkpoint or waited > SECONDS_BETWEEN_SNAPSHOTS
+
+    def before_divergence(self) -> str:
+        """The net is about to be blamed. Returns lines for the message."""
+        return ""
 
 
 class Loop:
-    """Trains on from a snapshot. `last_good` is the latest one whose arrays were all finite."""
+    """Trains on from a snapshot. `last_good` is the latest one whose arrays were finite and vouched for."""
 
     def __init__(
-        self, plan: Plan, start: Snapshot, placement: Placement, display: Display, checkpoints: Checkpoints | None
+        self, plan: Plan, start: Snapshot, session: Session, placement: Placement, checkpoints: Checkpoints | None
     ) -> None:
         self.plan = plan
         self.last_good = start
         self.history = start.history.copy()
+        self.session = session
+        self.guard = Guard()
+        self.setup_seconds = 0.0
+        self.steps_per_round = len(session.batches.bounds) - 1
         self._options = options = plan.options
         self._placement = placement
-        self._display = display
         self._checkpoints = checkpoints
         self._arrays: Mapping[str, Array] | None = start.state.arrays  # None while only the worker has the latest
         self._criterion = options.stopping_criterion
@@ -50,34 +72,49 @@ class Loop:
         self._judged = self._criterion.criterion if isinstance(self._criterion, StoppingCriterion) else "Loss"
         validation = plan.prepared.validation
         self._validator = validation and plan.prepared.objective.compile(validation, options.working_precision)
-
-    def run(self, session: Session, interrupt: threading.Event) -> StopReason:
-        history = self.history
-        self._session = session
-        self._steps_per_round = len(session.batches.bounds) - 1
-        self._snapshot_time = time.perf_counter()
-        self._epoch = self._snapshot_time - history.seconds
         criterion = self._criterion
-        self._plateau = Plateau(criterion, self._steps_per_round) if isinstance(criterion, StoppingCriterion) else None
+        self._plateau = Plateau(criterion, self.steps_per_round) if isinstance(criterion, StoppingCriterion) else None
+        self._snapshot_time = time.perf_counter()
+        self._snapshot_took: float | None = None
+        self._epoch = self._snapshot_time - self.history.seconds
+
+    def run(self, display: Display, interrupt: threading.Event) -> StopReason:
+        history, steps_before = self.history, self.history.steps
+        self._epoch = time.perf_counter() - history.seconds
         reason = self._limit_reached()
         while reason is None:
             self._advance()
-            if history.position == self._steps_per_round:
+            if history.position == self.steps_per_round:
                 self._close_round()
-                if self._checkpoints:
+                if self._checkpoints and self._guard_wants_snapshot(for_checkpoint=True):
                     self._take_snapshot()
                 reason = self._ask_callers(interrupt)
-            if time.perf_counter() - self._snapshot_time > _SECONDS_BETWEEN_SNAPSHOTS:
+            if self._guard_wants_snapshot(for_checkpoint=False):
                 self._take_snapshot()
-            self._display.update(history, self._fraction_done())
+            display.update(history, self._fraction_done())
             reason = reason or ("interrupted" if interrupt.is_set() else self._limit_reached())
+        # The checkpoint keeps an unfinished round open, so that resuming finishes it.
+        if self._checkpoints and self.last_good.history.steps < history.steps:
+            self._take_snapshot(is_last=True)
         if history.position:
-            # The checkpoint keeps the round open, so that resuming finishes it.
-            if self._checkpoints:
-                self._take_snapshot()
             self._close_round()
-        self._present_arrays()
+        if history.steps > steps_before:
+            self.guard.vouch(self._present_arrays(), is_last=True)
         return reason
+
+    def rehearse(self, steps: int) -> Iterator[None]:
+        """Train until that many steps are done, with no word to the user. Yields after each few."""
+        history = self.history
+        while history.steps < steps and history.rounds < (self._options.max_training_rounds or math.inf):
+            self._advance()
+            if history.position == self.steps_per_round:
+                self._close_round()
+            yield
+        self._present_arrays()
+
+    def count_as_setup(self, seconds: float) -> None:
+        self._epoch += seconds
+        self.setup_seconds += seconds
 
     def best_net(self) -> Net:
         """The net that did best on the validation set, else the latest whose arrays are at hand."""
@@ -85,14 +122,15 @@ class Loop:
 
     def _advance(self) -> None:
         history, options = self.history, self._options
-        chunk = self._session.next_chunk(history.rounds, history.position)
+        chunk = self.session.next_chunk(history.rounds, history.position)
         if options.max_training_rounds:
-            rounds = history.rounds + (history.position + np.arange(len(chunk))) / self._steps_per_round
+            rounds = history.rounds + (history.position + np.arange(len(chunk))) / self.steps_per_round
             progress = rounds / options.max_training_rounds
         else:
             progress = np.full(len(chunk), min(history.seconds / options.seconds, 1))
         self._arrays = None
-        losses = self._session.run(chunk, history.rounds, history.position, history.steps, self.plan.rates(progress))
+        place = (history.rounds, history.position, history.steps)
+        losses = self.guard.steps(partial(self.session.run, chunk, *place, self.plan.rates(progress)), chunk)
         for loss, size in zip(losses.tolist(), batch_sizes(chunk), strict=True):
             if not math.isfinite(loss):
                 raise self._divergence(f"the loss became {'NaN' if math.isnan(loss) else 'infinite'}")
@@ -170,21 +208,27 @@ class Loop:
 
     def _fraction_done(self) -> float | None:
         history, options = self.history, self._options
-        rounds = history.rounds + history.position / self._steps_per_round
+        rounds = history.rounds + history.position / self.steps_per_round
         fraction = max(rounds / (options.max_training_rounds or math.inf), history.seconds / options.seconds)
         return min(fraction, 1) if options.has_limit else None
 
-    def _take_snapshot(self) -> None:
-        state = self._session.state()
+    def _guard_wants_snapshot(self, for_checkpoint: bool) -> bool:
+        return self.guard.wants_snapshot(time.perf_counter() - self._snapshot_time, self._snapshot_took, for_checkpoint)
+
+    def _take_snapshot(self, is_last: bool = False) -> None:
+        started = time.perf_counter()
+        state = self.session.state()
         self._arrays = self._checked(state.arrays)
+        self.guard.vouch(state.arrays, is_last=is_last)
         self.last_good = Snapshot(self.history.copy(), state)
         if self._checkpoints:
             self._checkpoints.save(self.last_good)
         self._snapshot_time = time.perf_counter()
+        self._snapshot_took = self._snapshot_time - started
 
     def _present_arrays(self) -> Mapping[str, Array]:
         if self._arrays is None:
-            self._arrays = self._checked(self._session.arrays())
+            self._arrays = self._checked(self.session.arrays())
         return self._arrays
 
     def _present_net(self) -> Net:
@@ -204,6 +248,7 @@ class Loop:
         history = self.history
         error = DivergenceError(
             f"Training diverged: {what} at batch {history.steps + 1}, in round {history.rounds + 1}.\n"
+            f"{self.guard.before_divergence()}"
             f"Lower learning_rate (it was {self.plan.learning_rate:g}), scale the inputs and targets to about 1, "
             "or clip gradients, as in method=Adam(gradient_clipping=1). This error's `net` is the last sound one."
         )

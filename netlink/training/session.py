@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from netlink.graph import Array
 # Long enough that a message costs nothing, short enough for a lively bar, Ctrl-C and a time goal.
 _SECONDS_PER_MESSAGE = 0.1
 _BYTES_PER_MESSAGE = 8 << 20
+_BYTES_PER_MESSAGE_TO_A_CARD = 64 << 20  # it waits between messages, but not between their batches
 
 Chunk = Rows | Sequence[Feed]
 
@@ -21,19 +23,38 @@ Chunk = Rows | Sequence[Feed]
 class Session:
     """The worker holds the examples if they fit. Else the next batches are made while it trains on the present ones."""
 
-    def __init__(self, worker: Worker, job: TrainingJob, batches: Batches) -> None:
+    def __init__(self, worker: Worker, job: TrainingJob, batches: Batches, *, may_hold: bool = True) -> None:
         self.batches = batches
-        self._worker = worker
+        self.worker = worker
+        self.held_bytes = 0
+        self.latest: Chunk | None = None  # the batches that were sent last
         self._dtype = job.program.dtype
         self._handle = worker.create("trainer", job)
         self._held: ShuffledBatches | None = None
         self._pace = 1
         self._ahead: Chunk | None = None
-        if isinstance(batches, ShuffledBatches) and batches.dataset.lengths is None:
-            dataset = batches.dataset
-            if len(dataset) * dataset.example_bytes <= worker.call(self._handle, "capacity"):
-                worker.call(self._handle, "hold", dataset.feed(np.arange(len(dataset)), self._dtype))
-                self._held = batches
+        if may_hold and isinstance(batches, ShuffledBatches) and batches.dataset.lengths is None:
+            size = len(batches.dataset) * batches.dataset.example_bytes
+            if size <= self.call("capacity"):
+                self._held, self.held_bytes = batches, size
+                self._hold()
+
+    def call(self, method: str, *arguments: object) -> Any:
+        """Call a method of the `Trainer` protocol."""
+        return self.worker.call(self._handle, method, *arguments)
+
+    def restart(self, job: TrainingJob) -> None:
+        """Go on with a new trainer."""
+        self.worker.release(self._handle)
+        self._handle = self.worker.create("trainer", job)
+        self._hold()
+
+    def feed(self, chunk: Chunk, position: int) -> Feed:
+        """One batch of a chunk."""
+        if not isinstance(chunk, Rows):
+            return chunk[position]
+        assert self._held is not None
+        return self._held.dataset.feed(chunk.order[chunk.bounds[position] : chunk.bounds[position + 1]], self._dtype)
 
     def next_chunk(self, round_number: int, position: int) -> Chunk:
         """Some batches from `position` on, within that round. They must go to `run` next."""
@@ -43,31 +64,40 @@ class Session:
     def run(self, chunk: Chunk, round_number: int, position: int, step: int, rates: Array) -> Array:
         """Train on a chunk, and return the loss of each batch."""
         started = time.perf_counter()
-        self._worker.send(self._handle, "run", chunk, step, rates)
+        self.latest = chunk
+        self.worker.send(self._handle, "run", chunk, step, rates)
         try:
             if self._held is None and position + len(chunk) < len(self.batches.bounds) - 1:
                 self._ahead = self._chunk(round_number, position + len(chunk))
         finally:
-            losses = self._worker.receive()
+            losses = self.worker.receive()
         fitting = int(len(chunk) * _SECONDS_PER_MESSAGE / max(time.perf_counter() - started, 1e-6))
         self._pace = max(1, min(fitting, 8 * self._pace))
         return losses
 
     def arrays(self) -> dict[str, Array]:
-        return self._worker.call(self._handle, "arrays")
+        return self.call("arrays")
 
     def state(self) -> TrainerState:
-        return self._worker.call(self._handle, "state")
+        return self.call("state")
 
     def close(self) -> None:
-        if self._worker.sound:
-            self._worker.release(self._handle)
+        if self.worker.sound:
+            self.worker.release(self._handle)
+            if self.worker.target.gpu:
+                self.worker.free_card()
+
+    def _hold(self) -> None:
+        if self._held:
+            dataset = self._held.dataset
+            self.call("hold", dataset.feed(np.arange(len(dataset)), self._dtype))
 
     def _chunk(self, round_number: int, position: int) -> Chunk:
         bounds = self.batches.bounds
         count = min(self._pace, len(bounds) - 1 - position)
         if self._held is None:
-            count = min(count, max(1, _BYTES_PER_MESSAGE // (self.batches.example_bytes * bounds[1])))
+            most = _BYTES_PER_MESSAGE_TO_A_CARD if self.worker.target.gpu else _BYTES_PER_MESSAGE
+            count = min(count, max(1, most // (self.batches.example_bytes * bounds[1])))
             return self.batches.feeds(round_number, position, position + count, self._dtype)
         part = bounds[position : position + count + 1]
         return Rows(self._held.order(round_number)[part[0] : part[-1]], [bound - part[0] for bound in part])

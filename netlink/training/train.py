@@ -5,29 +5,24 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from contextlib import closing
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
-from netlink import engine as engines
 from netlink.devices import Placement, place
+from netlink.devices.request import parse_request
 from netlink.engine import TrainerState
 from netlink.errors import OptionError, suggest
 from netlink.nets.containers import as_net
 from netlink.nets.initialize import DEFAULT_SEED, settled_seed
 from netlink.nets.net import Net
-from netlink.resources import Library
 from netlink.training.checkpoints import Checkpoints
 from netlink.training.history import History, Snapshot
-from netlink.training.interrupts import deferred_interrupt
-from netlink.training.loop import Loop
 from netlink.training.methods import Method
 from netlink.training.options import Options
 from netlink.training.plan import Plan
 from netlink.training.preparation import prepare
-from netlink.training.progress import RoundReport, display_for
-from netlink.training.results import StopReason, TrainingResults
-from netlink.training.session import Session
+from netlink.training.progress import RoundReport
+from netlink.training.run import Run
 
 N = TypeVar("N", bound=Net)
 
@@ -75,54 +70,15 @@ def NetTrain(
     for name in unknown:
         raise OptionError(f"NetTrain has no option {name!r}. {suggest(name, Options.__dataclass_fields__)}")
     options = Options(**{name: given[name] for name in Options.__dataclass_fields__})
+    parse_request(target_device, engine, fallback)  # a mistake in these is named before the data is read
     checkpoints = None if checkpoint is None else Checkpoints(checkpoint)
     seed = settled_seed(checkpoints.seed if checkpoints and random_seed is None else random_seed)
     plan = Plan(prepare(as_net(net, "The net"), data, options, seed), options, seed)
     start = (checkpoints and checkpoints.resume(plan)) or Snapshot(History(plan.batch_size), TrainerState({}))
-    placement = place(target_device, engine, fallback)
-    return cast(N, _train(plan, start, placement, checkpoints, called))
+    placement = place(target_device, engine, fallback, doing="training", progress=bool(progress))
+    run = Run(plan, start, checkpoints, called)
+    if type(placement) is Placement:
+        return cast(N, run.on_cpu(start, placement))
+    from netlink.training.recovery import train_with_gpu
 
-
-def _train(plan: Plan, start: Snapshot, placement: Placement, checkpoints: Checkpoints | None, called: float) -> Net:
-    options = plan.options
-    with engines.lease(placement.target, progress=bool(options.progress)) as worker:
-        session = Session(worker, plan.job(start.state), plan.batches(start.history.batch_size))
-        display, summary = display_for(options.progress, options.has_limit), "failed"
-        try:
-            with closing(session), deferred_interrupt() as interrupt:
-                loop = Loop(plan, start, placement, display, checkpoints)
-                setup_seconds = time.perf_counter() - called
-                reason = loop.run(session, interrupt)
-            results = _results(loop, reason, placement, setup_seconds, worker.record_libraries())
-            summary = results.summary()
-        finally:
-            display.close(summary)
-    trained = loop.best_net()
-    trained.settle(training=results)
-    return trained
-
-
-def _results(
-    loop: Loop, reason: StopReason, placement: Placement, setup_seconds: float, libraries: tuple[Library, ...]
-) -> TrainingResults:
-    history = loop.history
-    return TrainingResults(
-        round_losses=history.round_losses,
-        batch_losses=history.batch_losses,
-        validation_losses=history.validation_losses,
-        measurements=history.measurements,
-        best_round=history.best_round,
-        total_rounds=history.rounds,
-        total_batches=history.steps,
-        batch_size=history.batch_size,
-        learning_rate=loop.plan.learning_rate,
-        random_seed=loop.plan.seed,
-        examples_per_second=history.examples / history.seconds,
-        setup_seconds=setup_seconds,
-        training_seconds=history.seconds,
-        stop_reason=reason,
-        device=placement.device,
-        engine=placement.target.engine,
-        fallback_reason=placement.fallback_reason,
-        libraries=libraries,
-    )
+    return cast(N, train_with_gpu(run, start, placement))
