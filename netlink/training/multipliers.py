@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from netlink.errors import OptionError, suggest
+from netlink.nets.imported import ImportedNet
 from netlink.nets.net import Net
 from netlink.records import real
 
@@ -35,13 +36,8 @@ def _covered(net: Net, prefix: str, steps: tuple[Any, ...], key: Any) -> list[st
         return [owner + name for _, owner, part in net.walk((), prefix) for name in part.values]
     prefix, step, names = net.array_prefix(prefix), steps[0], list(net.children)
     if not names:
-        # A node of an imported graph stands for the arrays that MXNet names after it, such as fc1_weight.
-        rest = "/".join(map(str, steps))
-        own = [rest] if rest in net.values else [name for name in net.values if name.rpartition("_")[0] == rest]
-        if not own:
-            raise OptionError(
-                f"learning_rate_multipliers names {key!r}, which the net lacks. {suggest(rest, net.values)}"
-            )
+        rest = step if len(steps) == 1 else "/".join(map(str, steps))
+        own = net.arrays_at(rest) if isinstance(net, ImportedNet) else [_name(str(rest), list(net.values), key)]
         return [prefix + name for name in own]
     if isinstance(step, range):
         step = slice(step.start, step.stop, step.step)

@@ -12,7 +12,7 @@ from netlink.engine import Precision
 from netlink.errors import OptionError
 from netlink.nets.evaluation import PRECISIONS
 from netlink.records import brief, one_of, real, whole
-from netlink.training.measurements import measurement_name
+from netlink.training.measurements import measurement_names
 from netlink.training.methods import Method, as_method
 from netlink.training.stopping import StoppingCriterion, as_criterion
 
@@ -65,10 +65,10 @@ class Options:
         self.method = as_method(self.method)
         self.working_precision = one_of("working_precision", self.working_precision, PRECISIONS)
         self.stopping_criterion = as_criterion(self.stopping_criterion)
-        names = [self.measurements] if isinstance(self.measurements, str) else list(self.measurements or ())
+        names = [] if self.measurements is None else measurement_names(self.measurements)
         if isinstance(self.stopping_criterion, StoppingCriterion):
             names.append(self.stopping_criterion.criterion)
-        self.measurements = [name for name in dict.fromkeys(map(measurement_name, names)) if name != "Loss"]
+        self.measurements = [name for name in dict.fromkeys(names) if name != "Loss"]
 
     @property
     def has_limit(self) -> bool:

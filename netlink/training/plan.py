@@ -14,6 +14,7 @@ from netlink.graph import Array
 from netlink.graph.rewrites import freeze_statistics, uses_batch_statistics
 from netlink.nets.evaluation import check_dataset
 from netlink.records import real
+from netlink.training.measurements import check_measurements
 from netlink.training.multipliers import array_multipliers
 from netlink.training.options import Options
 from netlink.training.preparation import GENERATED_BATCH_SIZE, Prepared
@@ -32,6 +33,10 @@ class Plan:
         for dataset in (prepared.training, prepared.validation):
             if dataset is not None:
                 check_dataset(self._trace, dataset)
+        criterion = getattr(options.stopping_criterion, "criterion", None)
+        check_measurements(
+            prepared.objective, prepared.validation or prepared.training, options.measurements, criterion
+        )
         multipliers = array_multipliers(self.net, options.learning_rate_multipliers)
         live = {name: multipliers[name] for name in program.graph.variables if multipliers.get(name)}
         self.multipliers = {name: value for name, value in live.items() if name not in program.graph.statistics}

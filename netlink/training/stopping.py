@@ -61,7 +61,7 @@ class Plateau:
 def as_criterion(given: Any) -> StoppingCriterion | Callable[[Any], bool] | None:
     if given is None or isinstance(given, StoppingCriterion) or callable(given):
         return given
-    if isinstance(given, str):
+    if isinstance(given, (str, tuple)):
         return StoppingCriterion(given)
     if isinstance(given, Mapping):
         keys = StoppingCriterion.__dataclass_fields__
