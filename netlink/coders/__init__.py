@@ -5,6 +5,8 @@ from netlink.coders.ctc import CTCDecoder
 from netlink.coders.image_decoder import ImageDecoder
 from netlink.coders.images import ImageEncoder
 from netlink.coders.scalars import BooleanEncoder, ScalarDecoder, ScalarEncoder
+from netlink.coders.standardized import StandardizedDecoder, StandardizedEncoder
+from netlink.coders.tables import TableEncoder
 from netlink.coders.text import CharacterEncoder, TokenEncoder
 from netlink.coders.text_decoders import CharacterDecoder, TokenDecoder
 
@@ -19,6 +21,8 @@ class NetEncoder:
     classes = ClassEncoder
     image = ImageEncoder
     scalar = ScalarEncoder
+    standardized = StandardizedEncoder
+    table = TableEncoder
     tokens = TokenEncoder
 
 
@@ -31,4 +35,5 @@ class NetDecoder:
     ctc = CTCDecoder
     image = ImageDecoder
     scalar = ScalarDecoder
+    standardized = StandardizedDecoder
     tokens = TokenDecoder

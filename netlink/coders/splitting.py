@@ -8,9 +8,7 @@ from functools import cache
 from itertools import chain, groupby
 
 _ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|\S")
-_INVISIBLE = re.compile(
-    "[\u00ad\u200e\u200f\u2060\ufeff]"
-)  # soft hyphen, direction and order marks, word joiner
+_INVISIBLE = re.compile("[\u00ad\u200e\u200f\u2060\ufeff]")  # soft hyphen, direction and order marks, word joiner
 _UNSPACED = "\u0e01-\u0eff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"  # Thai, Lao, kana and ideographs
 _JOINING = "\u200c\u200d\U0001f3fb-\U0001f3ff"  # joiners and skin tones
 

@@ -29,7 +29,7 @@ class TextDecoder(ClassDecoder):
 
     def adopt(self, given: Any, kind: type[TextEncoder], **options: Any) -> Any:
         """Settle the labels and the encoder of targets, and return the normal form of `given`."""
-        encoder = given if isinstance(given, kind) else kind(given, unknown="Error", **options)  # type: ignore[misc]
+        encoder = given if isinstance(given, kind) else kind(given, unknown="Error", **options)  # type: ignore[call-arg]
         if not encoder.is_fitted:
             raise OptionError(
                 f"A decoder needs its {kind.noun}s. List them, or give it an encoder that is `fitted(texts)`."
