@@ -129,9 +129,9 @@ def prune() -> None:
 
 
 def _usable_paclets() -> list[str]:
-    from netlink.resources.selection import cpu_paclets
+    from netlink.devices import usable_paclets
 
-    return cpu_paclets(manager.current_platform())
+    return usable_paclets()
 
 
 def _as_dict(listed: manager.Listed) -> dict[str, object]:

@@ -48,9 +48,12 @@ def loaded() -> tuple[Library, ...]:
 
 @functools.lru_cache(maxsize=1)
 def _describe(runtime: Runtime | None, names: tuple[bytes, ...]) -> tuple[Library, ...]:
-    installed = runtime.installed if runtime else ()
+    # NVIDIA's wheels have their library's own version, which the name of its file may understate.
     pinned = {
-        os.path.realpath(folder / file.path): paclet.name for paclet, folder in installed for file in paclet.files
+        os.path.realpath(folder / file.path): (paclet.name, wheel.version if "nvidia" in wheel.project else None)
+        for paclet, folder in (runtime.installed if runtime else ())
+        for wheel in paclet.wheels
+        for file in wheel.files
     }
     libraries = {}
     for name in map(os.fsdecode, names):
@@ -58,8 +61,9 @@ def _describe(runtime: Runtime | None, names: tuple[bytes, ...]) -> tuple[Librar
             continue
         path = os.path.realpath(name)
         in_name = re.search(r"\.so\.([\d.]+)$", path)
-        version = reported_version(name) or (in_name[1] if in_name else None)
-        libraries[path] = Library(path, version, pinned.get(path) or _origin(path))
+        origin, pinned_version = pinned.get(path) or (_origin(path), None)
+        version = reported_version(name) or pinned_version or (in_name[1] if in_name else None)
+        libraries[path] = Library(path, version, origin)
     rank = {"driver": 1, "pip": 2, "system": 3}
     return tuple(sorted(libraries.values(), key=lambda each: (rank.get(each.origin, 0), each.origin, each.path)))
 

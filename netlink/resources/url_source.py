@@ -184,12 +184,12 @@ def _get(url: str, start: int) -> Iterator[requests.Response]:
 
 
 def _body(response: requests.Response) -> Iterator[bytes]:
-    since, received = time.monotonic(), 0
+    since, received, limit = time.monotonic(), 0, _time_limit()
     # Unlike `read`, `read1` returns what has arrived, so a trickle is noticed and a cut loses nothing.
     while chunk := response.raw.read1(CHUNK, decode_content=True):
         yield chunk
         received += len(chunk)
-        if (elapsed := time.monotonic() - since) > _time_limit():
+        if (elapsed := time.monotonic() - since) > limit:
             if received < _LEAST_SPEED * elapsed:
                 raise _Setback(f"the connection stalled at {received / elapsed:.0f} bytes a second")
             since, received = time.monotonic(), 0

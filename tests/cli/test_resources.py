@@ -66,6 +66,13 @@ def test_install_for_a_card_that_is_elsewhere(site):
     assert installed() == ["mxnet-cpu", "mxnet-cu112", "a"]
 
 
+def test_install_with_no_name_takes_what_this_machine_can_use(site, monkeypatch):
+    site.add("mxnet-cpu")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    run("install", "--from", site.wheels)
+    assert installed() == ["mxnet-cpu"]
+
+
 def test_loaded(site):
     assert "No run is on record" in run("loaded")
     assert json.loads(run("loaded", "--json")) == {"libraries": []}
