@@ -151,7 +151,7 @@ class TableEncoder(Encoder):
                 header = Table(named, np.arange(0), f"row {number} of {what}" if len(rows) > 1 else what)
                 spellings[keys] = [named[header.find(name)] for name in self.names]
         cells = [[row[key] for key in spellings[tuple(row)]] for row in rows]
-        return table_of(dict(zip(self.names, zip(*cells, strict=True), strict=True)), what)
+        return table_of(dict(zip(self.names, zip(*cells, strict=True), strict=False)), what)
 
     def _named(self, row: Any, number: int, what: str) -> Mapping[Any, Any]:
         if _has_names(row):

@@ -132,6 +132,7 @@ def category_key(word: str) -> str:
     word = unicodedata.normalize("NFKC", word)
     if _PLAIN_NUMBER.fullmatch(word):
         return spelled(float(word))
+    word = re.sub(r"(?<=[^\W\d_]{2})\.$", "", word)
     is_word = len(word) > 2 or word.lower() == "no"
     is_usual = all(part[1:].islower() or part.isupper() or len(part) < 2 for part in re.findall(r"[^\W\d_]+", word))
     return word.casefold() if is_word and is_usual else word

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -18,6 +19,7 @@ from netlink.data.cells import spelled
 from netlink.data.numerals import GAP_WORDS, decimal_marks, is_number_gap, is_numeral
 from netlink.data.table import Table, check_names, name_key
 from netlink.errors import DataError
+from netlink.graph import Array
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 100  # the header must be among these
@@ -51,7 +53,8 @@ def read_csv(path: Any, expected: Iterable[object]) -> Table:
         )
         if any(_has_line_break(column) for column in columns.values()):
             _check_quotes(path, layout)
-        table = table[_data_rows(path, layout, table)]
+        table = _without_repeated_headers(table)
+        table = replace(table, rows=_data_rows(path, layout, table))
     except UnicodeDecodeError as error:
         raise DataError(
             f'{path} is not text in UTF-8. Save it as "CSV UTF-8", or read it with pandas and give the frame.'
@@ -173,39 +176,45 @@ def _check_quotes(path: Path, layout: Layout) -> None:
             ) from error
 
 
-def _data_rows(path: Path, layout: Layout, table: Table) -> Any:
-    """The rows that are not blank, not the header again, and not totals or notes below the data."""
+def _data_rows(path: Path, layout: Layout, table: Table) -> Array:
+    """Which rows are not blank, and not totals or notes below the data."""
     names = list(table.source)
-    filled = sum((~table.cells(name).gaps).astype(np.int32) for name in names)
-    kept = np.ones(len(table), bool)
-    if np.min(filled, initial=2) < 2:  # "NA,NA" is a row and ",," is not, so look at them as they were written
-        written = _parsed(path, layout, dtype=object, na_filter=False)
-        sparse = np.flatnonzero(np.asarray(filled) < 2)
-        counts = np.full(len(table), 2)
-        counts[sparse] = [
-            sum(isinstance(c, str) and bool(c.strip()) for c in row) for row in written.iloc[sparse].to_numpy()
-        ]
-        kept = counts > 0
-        if len(names) > 2 and (counts > 1).any():
-            is_note = (counts == 1) & table.cells(names[0]).strays
-            kept &= ~is_note | (np.arange(len(table)) < np.flatnonzero(counts > 1)[-1])
-    kept &= ~_repeats_header(table, names)
+    filled = np.zeros(len(table.source[names[0]]), np.int32)
+    for name in names:
+        filled += ~table.cells(name).gaps
+    kept = np.zeros(len(filled), bool)
+    kept[table.rows] = True
+    if filled[table.rows].min(initial=2) < 2:
+        # "NA,NA" is a row and ",," is not, so look at the last cells as they were written.
+        last = _parsed(path, layout, usecols=[table.source[names[-1]].name], dtype=object, na_filter=False).iloc[:, 0]
+        is_blank = (last.fillna("").str.strip() == "").to_numpy()
+        kept &= ~(is_blank & (filled == 0))
+        if len(names) > 2 and (filled > 1).any():
+            is_below = np.arange(len(filled)) > np.flatnonzero(filled > 1)[-1]
+            kept &= ~(is_blank & is_below & table.cells(names[0]).strays)
     rows = np.flatnonzero(kept)
     return rows[:-1] if len(rows) > 1 and _is_summary(table, names, rows[-1]) else rows
 
 
-def _repeats_header(table: Table, names: Sequence[str]) -> Any:
+def _without_repeated_headers(table: Table) -> Table:
+    """Files that were joined end to end have their header again."""
     repeats = np.ones(len(table), bool)
-    for name in names:
-        cells = table.cells(name)
+    for name in table.source:
         if not name.startswith("Unnamed: "):
-            repeats &= name in (cells.words or ()) and cells.values == (cells.words or []).index(name)
-    return repeats
+            cells = table.cells(name)
+            if cells.words is None or name not in cells.words:
+                return table
+            repeats &= cells.values == cells.words.index(name)
+    source = {name: column.mask(repeats) for name, column in table.source.items()}
+    return replace(table, source=source, _cells={})[~repeats]
 
 
 def _is_summary(table: Table, names: Sequence[str], row: int) -> bool:
     """Whether a row starts with a word such as "Total" that no other row has there, and goes on with numbers only."""
-    first, *others = [cells for cells in map(table.cells, names) if not cells.gaps[row]] or [None]
-    if first is None or first.words is None or not _SUMMARY.fullmatch(first.words[first.values[row]]):
+    filled = [cells for cells in map(table.cells, names) if not cells.gaps[row]]
+    if not filled:
+        return False
+    first, *others = filled
+    if first.words is None or not _SUMMARY.fullmatch(first.words[first.values[row]]):
         return False
     return bool((first.values == first.values[row]).sum() == 1 and not any(cells.strays[row] for cells in others))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from netlink.data.folders import is_path
 from netlink.data.numbers import example_count, is_sparse, positional
 from netlink.data.table import Table
 from netlink.errors import DataError, suggest
@@ -39,7 +40,7 @@ def by_port(data: Any, inputs: Sequence[str], targets: Sequence[str], what: str 
         data = {targets[0] if port == "Target" else port: values for port, values in data.items()}
     check_ports(data, ports, what)
     columns = {port: data[port] for port in ports}
-    check_lengths(columns, what)
+    _check_counts(columns, what)
     _check_order(columns, what)
     return {port: positional(values) for port, values in columns.items()}
 
@@ -79,6 +80,12 @@ def check_ports(given: Mapping[Any, Any], ports: Sequence[str], what: str) -> No
 
 
 def check_lengths(columns: Mapping[str, Any], what: str) -> None:
+    """Check the batches of a call. Only its encoder can count a table that is a file or a dict."""
+    if len(columns) > 1 or not any(is_path(values) or isinstance(values, Mapping) for values in columns.values()):
+        _check_counts(columns, what)
+
+
+def _check_counts(columns: Mapping[str, Any], what: str) -> None:
     counts = {port: _count(values, f"The {what} for {port!r}") for port, values in columns.items()}
     if len(set(counts.values())) > 1:
         each = ", ".join(f"{port!r} has {count}" for port, count in counts.items())

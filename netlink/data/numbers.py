@@ -57,6 +57,8 @@ def positional(values: Any) -> Any:
     if hasattr(values, "detach"):
         values = values.detach().cpu().to_dense()
         return (values.float() if "bfloat" in str(values.dtype) else values).numpy()
+    if isinstance(values, (list, tuple)) and values and hasattr(values[0], "detach"):
+        return [array if (array := positional(value)).ndim else array.item() for value in values]
     if hasattr(values, "to_numpy") and not hasattr(values, "columns"):
         return np.asarray(values)
     return values
@@ -67,8 +69,6 @@ def as_array(values: Any, what: str) -> Array | None:
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise DataError(f"Some values of {what} are masked. Fill them in, or leave out those examples.")
     try:
-        if isinstance(values, (list, tuple)) and values and hasattr(values[0], "detach"):
-            values = [positional(value) for value in values]
         array = np.asarray(values := positional(values))
         if array.dtype == object:
             array = np.array(array.tolist())

@@ -77,8 +77,8 @@ def _fitted(
         net = net.changed(output={**net.output, **scales})
     for port in net.input_ports:
         encoder = net.encoder(port)
-        if given.encoder(port) is None or isinstance(encoder, TableEncoder):
-            _tell(options, encoder and f"{'the input' if len(inputs) == 1 else port} is {_described(encoder)}")
+        if isinstance(encoder, TableEncoder) or (encoder and not given.encoder(port)):
+            _tell(options, f"{'the input' if len(inputs) == 1 else port} is {_described(encoder)}")
     objective = Objective(NetInitialize(net, random_seed=seed), terms)
     return objective, encoded(objective, raw, inputs)
 
@@ -167,6 +167,6 @@ def _described(encoder: Any) -> str:
     return str(encoder) if isinstance(encoder, TableEncoder) else f"read by {encoder!r}"
 
 
-def _tell(options: Options, text: str | None) -> None:
-    if text and options.progress and sys.stderr is not None:
+def _tell(options: Options, text: str) -> None:
+    if options.progress and sys.stderr is not None:
         print(f"NetTrain: {text}", file=sys.stderr, flush=True)
