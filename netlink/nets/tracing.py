@@ -58,9 +58,11 @@ class Trace:
     requirements: list[Requirement] = field(default_factory=list)
     encoded: dict[Value, Encoder] = field(default_factory=dict)  # inputs as they leave their encoders
     unsized: dict[Value, Path] = field(default_factory=dict)  # outputs of layers that wait for a size
+    maps: set[Path] = field(default_factory=set)  # the NetMapOperators
     pending: list[str] = field(default_factory=list)  # layers that could not be lowered, for lack of a shape
     numbers: int = 0  # roughly, in all activations of one example (or of one step of its sequences)
     batch: Value | None = None  # some value whose first axis is the batch
+    one_at_a_time: bool = False  # some part would mix the examples of a batch
 
     def port(self, name: str, shape: Shape | None, encoder: Encoder | None = None) -> Tensor:
         """Add an input variable, which is fed from a column."""
@@ -108,6 +110,10 @@ class Trace:
             return "sigmoid", node.inputs[0]
         return None
 
+    def element_shape(self, path: Path, shape: Shape) -> Shape:
+        """What the layer at `path` makes of an output of this shape: each NetMapOperator around it adds an axis."""
+        return shape[sum(path[:end] in self.maps for end in range(len(path))) :]
+
     def awaiting_size(self, tensor: Tensor) -> Path | None:
         """The path of the `LinearLayer()` whose size would settle the shape of `tensor`."""
         value = tensor.value
@@ -151,7 +157,7 @@ class Scope:
     def label(self, net: Net) -> str:
         """How messages name a net: "hidden" (LinearLayer)."""
         kind = type(net).__name__
-        if not self.path:
+        if not self.path or self.path[-1].startswith(":"):  # the whole net, or its loss
             return f"the {kind}"
         path = "/".join(self.path)
         return f"{path} ({kind})" if path.isdecimal() else f'"{path}" ({kind})'
@@ -168,7 +174,7 @@ class Scope:
         self.trace.arrays[name] = spec
         return self.graph.variable(name)
 
-    def require(self, *values: Value, holds: Callable[..., Array], fault: Callable[..., str]) -> None:
+    def require(self, *values: Value, holds: Callable[..., Any], fault: Callable[..., str]) -> None:
         """Have the data checked before it reaches an engine. `fault` continues a sentence about this layer."""
         subject = self.who if self.who.startswith("the ") else f"layer {self.who}"
         self.trace.requirements.append(Requirement(values, holds, lambda *each: f"{subject} {fault(*each)}"))

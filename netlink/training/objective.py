@@ -8,18 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netlink.data.columns import Column, MappedColumn
+from netlink.coders.classes import ClassDecoder, sorted_classes
+from netlink.coders.ctc import CTCDecoder
+from netlink.data.columns import Column, MappedColumn, SequenceColumn
 from netlink.data.dataset import Dataset
-from netlink.data.shapes import Shape, describe, fixed_size
+from netlink.data.shapes import Shape, describe, fixed_size, is_varying
 from netlink.engine import Precision, Program
 from netlink.errors import DataError, OptionError, ShapeError, suggest
 from netlink.nets.evaluation import Compiled
-from netlink.nets.layers.losses import CrossEntropyLossLayer, LossLayer, MeanSquaredLossLayer, example_mean
+from netlink.nets.layers.functions import FunctionLayer
+from netlink.nets.layers.losses import CrossEntropyLossLayer, CTCLossLayer, LossLayer, MeanSquaredLossLayer
 from netlink.nets.net import Net
+from netlink.nets.operations.arithmetic import reduced
 from netlink.nets.tracing import Scope, Tensor, Trace
 from netlink.records import brief, real
 
 AUTOMATIC = "Automatic"
+_TARGET_NAMES = {"target", "targets", "label", "labels", "y_true"}  # else a loss takes the output first
 
 
 class Term(NamedTuple):
@@ -39,7 +44,7 @@ def loss_terms(net: Net, loss_function: Any) -> dict[str, Term]:
     ports, own = net.output_ports, _loss_ports(net)
     if loss_function is None:
         return {port: Term(None if own else AUTOMATIC) for port in own or ports}
-    if isinstance(loss_function, Net):
+    if callable(loss_function):
         if len(ports) > 1:
             raise OptionError(f"The net has the outputs {', '.join(ports)}, so loss_function must be a dict by port.")
         loss_function = {ports[0]: loss_function}
@@ -47,7 +52,7 @@ def loss_terms(net: Net, loss_function: Any) -> dict[str, Term]:
         loss_function = {port: port for port in ([loss_function] if isinstance(loss_function, str) else loss_function)}
     if not isinstance(loss_function, Mapping) or not loss_function:
         raise OptionError(
-            f"loss_function must be a loss layer, a net, a port or a dict, but it is {brief(loss_function)}."
+            f"loss_function must be a loss layer, a net, a function, a port or a dict, but it is {brief(loss_function)}."
         )
     terms = {}
     for port, given in loss_function.items():
@@ -60,12 +65,21 @@ def loss_terms(net: Net, loss_function: Any) -> dict[str, Term]:
             loss = None
         elif loss in (None, AUTOMATIC):
             loss = AUTOMATIC
-        elif not isinstance(loss, Net) or set(loss.input_ports) != {"Input", "Target"} or len(loss.output_ports) != 1:
-            raise OptionError(
-                f'The loss for {port!r} must be a net with the ports "Input" and "Target" and one output.'
-            )
+        else:
+            loss = _as_loss(port, loss)
         terms[port] = Term(loss, real(f"The weight of the loss for {port!r}", weight, 0))
     return {port: terms[port] for port in ports if port in terms}
+
+
+def ctc_decoder(term: Term, targets: Any, shape: Shape | None) -> CTCDecoder | None:
+    """The decoder that the targets of a CTC loss call for, given the shape of the output if that is known."""
+    if not isinstance(term.loss, CTCLossLayer):
+        return None
+    if all(isinstance(target, str) for target in targets):
+        return CTCDecoder("".join(sorted(set("".join(targets)))))
+    labels = sorted_classes(targets, "the targets")
+    are_indices = shape and isinstance(shape[-1], int) and set(labels) <= set(range(shape[-1] - 1))
+    return CTCDecoder(list(range(shape[-1] - 1)) if shape and are_indices else labels)
 
 
 def squashing(trace: Trace, port: str) -> str | None:
@@ -95,10 +109,11 @@ class Objective:
         graph, arrays, losses = trace.builder, self.net.arrays, []
         for port, (loss, weight) in self.terms.items():
             tensor = trace.outputs[()][port] if loss is None else self._compare(trace, port, shapes[target_name(port)])
-            value = example_mean(Scope(trace), tensor)
+            value = reduced(Scope(trace), "mean", tensor).value
             losses.append(value if weight == 1 else graph.op("_mul_scalar", value, scalar=weight))
             if loss is not None:
-                arrays.update({f":{port}/{name}": array for name, array in loss.arrays.items()})
+                for name, array in loss.arrays.items():
+                    arrays.setdefault(name if name.startswith("@") else f":{port}/{name}", array)
         total = reduce(lambda one, other: graph.op("elemwise_add", one, other), losses)
         program = Program(trace.graph({"Loss": Tensor(total, ())}), arrays, precision)
         for name in sorted(trace.arrays.keys() - arrays.keys()):
@@ -111,6 +126,8 @@ class Objective:
         """Put a column of targets into the form that the port's loss takes. With `classes`, it holds their indices."""
         shapes = {name: shape for name, shape in self.net.input_shapes.items() if shape is not None}
         output = self.net.output_shapes[port]
+        if output and is_varying(output) and column.shape and column.lengths is None:
+            column = _as_sequences(column)
         candidates = [column, MappedColumn(column, lambda batch: batch[..., None])]
         if column.shape[-1:] == (1,):
             candidates.insert(1, MappedColumn(column, lambda batch: batch[..., 0]))
@@ -138,8 +155,13 @@ class Objective:
         ) from (errors[0] if errors else None)
 
     def _chosen(self, port: str, loss: Any) -> Net | None:
+        decoder = self.net.decoder(port)
+        if isinstance(loss, CrossEntropyLossLayer) and isinstance(decoder, ClassDecoder):
+            return _weighted_by_index(loss, decoder.labels)
         if not isinstance(loss, str):
             return loss
+        if isinstance(decoder, CTCDecoder):
+            return CTCLossLayer()
         return CrossEntropyLossLayer() if squashing(self.net.traced, port) else MeanSquaredLossLayer()
 
     def _compare(self, trace: Trace, port: str, shape: Shape) -> Tensor:
@@ -147,8 +169,8 @@ class Objective:
         if output.shape is None:
             raise ShapeError(trace.pending[0] if trace.pending else f"The shape of the output {port!r} is not known.")
         target = trace.port(target_name(port), shape)._replace(source="the target")
-        given = {"Input": output, "Target": target}
-        (result,) = Scope(trace).run(loss, {name: given[name] for name in loss.input_ports}, f":{port}").values()
+        given = (target, output) if loss.input_ports[0].lower() in _TARGET_NAMES else (output, target)
+        (result,) = Scope(trace).run(loss, dict(zip(loss.input_ports, given, strict=True)), f":{port}").values()
         return result
 
     def _check_range(self, port: str, column: Column, is_index: bool) -> None:
@@ -163,6 +185,34 @@ class Objective:
                     f"Example {start + where[0]} of the targets{_of(port)} holds {brief(part[where])}, but a cross "
                     "entropy needs probabilities from 0 to 1. Rescale them, or choose another loss_function."
                 )
+
+
+def _as_loss(port: str, given: Any) -> Net:
+    if isinstance(given, type) and issubclass(given, Net):
+        raise OptionError(f"The loss{_of(port)} is the class {given.__name__}. Write {given.__name__}() to make one.")
+    loss = FunctionLayer(given) if callable(given) and not isinstance(given, Net) else given
+    if not isinstance(loss, Net) or len(loss.input_ports) != 2 or len(loss.output_ports) != 1:
+        raise OptionError(
+            f'The loss{_of(port)} must be a function or a net with two inputs, such as "Input" and "Target", '
+            "and one output."
+        )
+    return loss
+
+
+def _weighted_by_index(loss: CrossEntropyLossLayer, labels: tuple[Any, ...]) -> CrossEntropyLossLayer:
+    weights = loss.class_weights
+    if not isinstance(weights, Mapping):
+        return loss
+    for label in weights:
+        if label not in labels:
+            raise OptionError(f"class_weights names {brief(label)}, which is not a class. {suggest(label, labels)}")
+    return loss.changed(class_weights=[weights.get(label, 1) for label in labels])
+
+
+def _as_sequences(column: Column) -> Column:
+    """Targets that happen to have one length, for an output whose length varies."""
+    elements = np.concatenate([part.reshape(-1, *column.shape[1:]) for _, part in column.parts()])
+    return SequenceColumn(elements, np.full(len(column), column.shape[0]))
 
 
 def _of(port: str) -> str:

@@ -16,12 +16,15 @@ from netlink.nets.tracing import Scope
 LENGTHS = (4, 9, 1)  # of the examples' "Varying" axes; 9 is itself padded
 
 
-def check_layer(layer, shapes, reference, *, inputs=None, training_reference=None, tolerance=1e-4):
+def check_layer(
+    layer, shapes, reference, *, inputs=None, training_reference=None, tolerance=1e-4, lengths=LENGTHS, real64=True
+):
     """Check shapes, values, gradients, saving and pickling against NumPy.
 
     `shapes` has the shape of each input, in order. `reference(arrays, *inputs)` computes ONE example in float64, with
     no padding. `inputs` replaces the random examples of some inputs, by position; those get no gradient check.
     `training_reference(arrays, *batches)` computes a whole batch, for a layer that differs in training.
+    `real64` is False for an operator that MXNet has in 32 bits alone.
     """
     random = np.random.default_rng(0)
     ports = [f"x{position}" for position in range(len(shapes))]
@@ -29,7 +32,7 @@ def check_layer(layer, shapes, reference, *, inputs=None, training_reference=Non
         {"it": layer}, [(nl.NetPort(p), "it") for p in ports], input=dict(zip(ports, shapes, strict=True))
     )
     net = net.with_arrays({name: _random_array(random, name, spec.shape) for name, spec in net.traced.arrays.items()})
-    examples = {port: _random_examples(random, shape) for port, shape in zip(ports, shapes, strict=True)}
+    examples = {port: _random_examples(random, shape, lengths) for port, shape in zip(ports, shapes, strict=True)}
     examples.update({ports[position]: list(given) for position, given in (inputs or {}).items()})
     arrays = {name: array.astype(float) for name, array in net.arrays.items()}
 
@@ -37,7 +40,11 @@ def check_layer(layer, shapes, reference, *, inputs=None, training_reference=Non
         return [np.asarray(reference(_own(arrays), *each)) for each in zip(*examples.values(), strict=True)]
 
     def trained(arrays, examples):
-        return list(training_reference(_own(arrays), *map(np.array, examples.values())))
+        batches = [
+            column if "Varying" in shape else np.array(column)
+            for column, shape in zip(examples.values(), shapes, strict=True)
+        ]
+        return list(training_reference(_own(arrays), *batches))
 
     expected = evaluated(arrays, examples)
     (declared,) = net.output_shapes.values()
@@ -51,6 +58,10 @@ def check_layer(layer, shapes, reference, *, inputs=None, training_reference=Non
         assert wanted.shape == tuple(len(wanted) if size == "Varying" else size for size in declared)
         np.testing.assert_allclose(in_batch, wanted, rtol=tolerance, atol=tolerance)
         np.testing.assert_allclose(alone, wanted, rtol=tolerance, atol=tolerance)
+    if real64:
+        for precise, wanted in zip(net(examples, working_precision="Real64"), expected, strict=True):
+            assert precise.dtype == np.float64
+            np.testing.assert_allclose(precise, wanted, rtol=tolerance / 100, atol=tolerance / 100)
 
     free = [port for position, port in enumerate(ports) if position not in (inputs or {})]
     _check_gradients(net, arrays, examples, free, evaluated, False, tolerance)
@@ -74,6 +85,13 @@ def _check_gradients(net, arrays, examples, free_ports, compute, training, toler
     dataset, _ = net.evaluation.encode(examples)
     feed = dataset.feed(np.arange(len(dataset)), np.float32)
     target = place().target
+    padding = {
+        port: _padded([np.ones(np.shape(example)) for example in examples[port]], feed[port].shape) == 0
+        for port in free_ports
+    }
+    for port, where in padding.items():
+        # Zeros break logarithms and quotients, and large numbers show where padding leaks.
+        feed[port] = np.where(where, random.choice([0, -30, 200], where.shape), feed[port]).astype(np.float32)
     known = {name: array.shape for name, array in {**feed, **arrays}.items()}
     full = engines.ask(target, "shapes", trace.builder.build({"output": output.value}), known)
     feed["weighting"] = _padded(weights, full[trace.builder.nodes[output.value.node].name])
@@ -82,6 +100,8 @@ def _check_gradients(net, arrays, examples, free_ports, compute, training, toler
         return
     result, gradients = engines.ask(target, "gradients", Program(graph, net.arrays), feed, names)
     np.testing.assert_allclose(result.sum(), total(arrays, examples), rtol=10 * tolerance, atol=10 * tolerance)
+    for port in padding.keys() & gradients.keys():
+        assert not gradients[port][padding[port]].any(), f"gradient of the padding of {port}"
     step = 1e-6
     for name in names * 2:
         if name in arrays:
@@ -97,6 +117,14 @@ def _check_gradients(net, arrays, examples, free_ports, compute, training, toler
         assert abs((gradients[name] * direction).sum() - slope) <= 10 * tolerance * scale, f"gradient of {name}"
 
 
+def softmax(x, axis=-1):
+    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
 def _own(arrays):
     return {name.removeprefix("it/"): array for name, array in arrays.items()}
 
@@ -105,8 +133,8 @@ def _random_array(random, name, shape):
     return random.uniform(0.5, 1.5, shape) if "variance" in name else random.normal(0, 0.5, shape)
 
 
-def _random_examples(random, shape):
-    sizes = [tuple(length if size == "Varying" else size for size in shape) for length in LENGTHS]
+def _random_examples(random, shape, lengths):
+    sizes = [tuple(length if size == "Varying" else size for size in shape) for length in lengths]
     return [random.normal(size=size).astype(np.float32).astype(float) for size in sizes]
 
 

@@ -2,13 +2,9 @@ import numpy as np
 import pytest
 
 import netlink as nl
-from tests.nets.check import check_layer
+from tests.nets.check import check_layer, sigmoid
 
 pytestmark = pytest.mark.usefixtures("engine")
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
 
 
 def basic(given, recalled, state, cell):
@@ -57,3 +53,34 @@ def test_stacked_layers_and_the_last_state(length):
 def test_embedding():
     indices = [[0, 4, 4], [2], [1, 3, 0, 0, 2, 2, 4, 1, 1]]
     check_layer(nl.EmbeddingLayer(3, 5), [("Varying",)], lambda a, x: a["weights"][x], inputs={0: indices})
+
+
+@pytest.mark.parametrize("length", [5, "Varying"])
+@pytest.mark.parametrize(("merge", "merged"), [("Catenate", np.hstack), ("Mean", lambda both: sum(both) / 2)])
+def test_bidirectional(merge, merged, length):
+    def both_ways(arrays, x):
+        return merged([states(gated, arrays, x, "forward/"), states(gated, arrays, x[::-1], "backward/")[::-1]])
+
+    check_layer(nl.NetBidirectionalOperator(nl.GatedRecurrentLayer(2), merge=merge), [(length, 3)], both_ways)
+
+
+def test_both_directions_start_with_arrays_of_their_own():
+    arrays = nl.NetInitialize(nl.NetBidirectionalOperator(nl.BasicRecurrentLayer(2), input=("Varying", 3))).arrays
+    assert not np.array_equal(arrays["forward/input_weights"], arrays["backward/input_weights"])
+
+
+@pytest.mark.parametrize(("kind", "step"), KINDS)
+def test_a_shared_recurrent_layer_gets_the_gradient_of_each_of_ten_uses(kind, step):
+    """From nine uses on, MXNet adds gradients in place, which its RNN refuses."""
+
+    def ten_times(arrays, x):
+        for _ in range(10):
+            x = states(step, arrays, x, "@cell/")
+        return x
+
+    check_layer(nl.NetChain([kind(3, share="cell")] * 10), [("Varying", 3)], ten_times)
+
+
+def test_a_recurrent_layer_inside_a_map():
+    net = nl.NetMapOperator([nl.LongShortTermMemoryLayer(2), nl.SequenceLastLayer()])
+    check_layer(net, [("Varying", 4, 3)], lambda a, x: np.array([states(lstm, a, word, "net/0/")[-1] for word in x]))

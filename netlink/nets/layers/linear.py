@@ -1,4 +1,4 @@
-"""Linear maps."""
+"""Linear maps, and arrays on their own."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from netlink.data.shapes import Shape, as_shape
 from netlink.errors import OptionError
 from netlink.graph import Value
 from netlink.nets.layer import Arrays, Layer
+from netlink.nets.operations.arrays import common, per_example
 from netlink.nets.tracing import ArraySpec, Scope, Tensor
 from netlink.records import brief
 
@@ -60,6 +61,32 @@ class LinearLayer(Layer):
         scope.trace.pending.append(f"Layer {label} has no size. Give it one, or make it the last and train the net.")
         scope.trace.unsized[value] = scope.path
         return {"Output": Tensor(value, None, source=label)}
+
+
+class NetArrayLayer(Layer):
+    """A trained array of this `shape`, with no input. It starts at zero; `with_arrays({"array": …})` sets it."""
+
+    shape: Any
+
+    def __post_init__(self) -> None:
+        shape = as_shape("A NetArrayLayer's shape", self.shape)
+        if not all(isinstance(size, int) for size in shape):
+            raise OptionError(f"A NetArrayLayer's shape must be fixed, but it is {brief(self.shape)}.")
+        self.settle(shape=shape)
+        super().__post_init__()
+
+    @property
+    def input_ports(self) -> tuple[str, ...]:
+        return ()
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return self.shape
+
+    def array_specs(self, *shapes: Shape) -> dict[str, ArraySpec]:
+        return {"array": ArraySpec(self.shape or (1,))}  # engines have no arrays without axes
+
+    def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Value:
+        return per_example(scope, common(scope, arrays["array"], self.shape)).value
 
 
 def has_biases(option: object) -> bool:

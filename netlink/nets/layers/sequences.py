@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from netlink.nets.layer import Arrays, Misfit, Operation
+from netlink.nets.operations.parts import part
 from netlink.nets.operations.sequences import last, reverse
 from netlink.nets.tracing import Scope, Tensor
 
@@ -23,6 +24,20 @@ class SequenceReverseLayer(Operation):
 
     def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Tensor:
         return reverse(scope, _sequence(inputs[0]))
+
+
+class SequenceMostLayer(Operation):
+    """All but the last element."""
+
+    def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        return part(scope, _sequence(inputs[0]), ":-1")
+
+
+class SequenceRestLayer(Operation):
+    """All but the first element."""
+
+    def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        return part(scope, _sequence(inputs[0]), "1:")
 
 
 def _sequence(x: Tensor) -> Tensor:

@@ -1,104 +1,130 @@
-"""Layers that slide a window over an array whose channels come first."""
+"""What layers have in common that slide a window over 1 to 3 axes."""
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY
-from typing import Any
+from abc import abstractmethod
+from typing import Any, NamedTuple
 
-from netlink.data.shapes import Shape, spell
+from netlink.data.shapes import VARYING, Shape, spell
 from netlink.errors import OptionError
 from netlink.graph import Value
-from netlink.nets.layer import Arrays, Layer, Misfit
-from netlink.nets.layers.linear import has_biases, weights_and_biases
-from netlink.nets.tracing import ArraySpec, Scope, Tensor
+from netlink.nets.layer import Arrays, Misfit, Operation, flag
+from netlink.nets.layers.structure import both_ends
+from netlink.nets.operations.arrays import padded
+from netlink.nets.operations.sequences import filled, shortened
+from netlink.nets.tracing import Scope, Tensor
 from netlink.records import brief, one_of, whole
 
 Sizes = tuple[int, ...]
 
 
-class ConvolutionLayer(Layer):
-    """Correlate with `channels` kernels. A number for `kernel`, `stride` or `padding` holds for every spatial axis.
-
-    >>> ConvolutionLayer(20, 5).output_shape((1, 28, 28))
-    (20, 24, 24)
-    """
+class Window(NamedTuple):
+    """A layer's options, with an entry for each spatial axis of its input."""
 
     channels: int
-    kernel: Any
-    _: KW_ONLY
-    stride: Any = 1
-    padding: Any = 0
-    biases: bool = True
+    sizes: Shape
+    kernel: Sizes
+    stride: Sizes
+    dilation: Sizes
+    padding: tuple[tuple[int, int], ...]
 
-    def __post_init__(self) -> None:
-        self.settle(channels=whole("channels", self.channels), biases=has_biases(self.biases), **_window(self))
-        super().__post_init__()
+    @property
+    def spans(self) -> Sizes:
+        return tuple((size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation, strict=True))
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        return (self.channels, *_positions(self, shapes[0]))
-
-    def array_specs(self, *shapes: Shape) -> dict[str, ArraySpec]:
-        kernel = _geometry(self, shapes[0])["kernel"]
-        return weights_and_biases((self.channels, shapes[0][0], *kernel), self.biases)
-
-    def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Value:
-        (x,) = inputs
-        options = {**_geometry(self, x.sizes), "num_filter": self.channels, "no_bias": not self.biases}
-        return scope.op("Convolution", x.value, *arrays.values(), **options)
+    @property
+    def even_padding(self) -> Sizes:
+        """The part that operators can add themselves, which is the same at both ends."""
+        return tuple(before if before == after else 0 for before, after in self.padding)
 
 
-class PoolingLayer(Layer):
-    """Take the "Max" or the "Mean" of each window.
+class WindowLayer(Operation):
+    """A number for `kernel`, `stride`, `padding` or `dilation` holds for every spatial axis.
 
-    >>> PoolingLayer(2, stride=2).output_shape((20, 24, 24))
-    (20, 12, 12)
+    An axis's padding may be (before, after). "Same" pads so that only the stride changes the size.
+    Channels come first, or with `interleaving=True` last, where the first axis may be "Varying".
     """
 
-    kernel: Any
-    stride: Any = 1
-    _: KW_ONLY
-    padding: Any = 0
-    function: str = "Max"
-
     def __post_init__(self) -> None:
-        self.settle(function=one_of("A PoolingLayer's function", self.function, ["Max", "Mean"]), **_window(self))
+        options = self.options()
+        self.settle(interleaving=flag("interleaving", options["interleaving"]))
+        settled = {name: _per_axis(name, options[name]) for name in options if name in ("kernel", "stride", "dilation")}
+        settled["padding"] = _padding(options["padding"])
+        if len({len(sizes) for sizes in settled.values() if isinstance(sizes, tuple)}) > 1:
+            raise OptionError(f"These options must have the same number of axes: {brief(settled)}.")
+        self.settle(**settled)
         super().__post_init__()
 
-    def output_shape(self, *shapes: Shape) -> Shape:
-        geometry = _geometry(self, shapes[0])
-        if any(pad > size // 2 for pad, size in zip(geometry["pad"], geometry["kernel"], strict=True)):
-            raise Misfit("padding of at most half the kernel")
-        return (shapes[0][0], *_positions(self, shapes[0]))
+    def window(self, shape: Shape) -> Window:
+        options = {"dilation": 1, **self.options()}
+        given = [options[name] for name in ("kernel", "stride", "dilation", "padding")]
+        rank = next((len(sizes) for sizes in given if isinstance(sizes, tuple)), len(shape) - 1)
+        if rank != len(shape) - 1 or not 1 <= rank <= 3:
+            axes = {1: "length", 3: "depth x height x width"}.get(rank, "height x width")
+            raise Misfit(
+                f"{axes} x channels" if options["interleaving"] else f"channels x {axes}",
+                "Move it before the layer that flattens, or put a ReshapeLayer before it.",
+            )
+        channels, *sizes = (shape[-1], *shape[:-1]) if options["interleaving"] else shape
+        if channels == VARYING:
+            raise Misfit("a fixed number of channels", "For a sequence of vectors, give it interleaving=True.")
+        kernel, stride, dilation, padding = (each if isinstance(each, tuple) else (each,) * rank for each in given)
+        window = Window(channels, tuple(sizes), kernel, stride, dilation, ())
+        if options["padding"] == "Same":
+            return window._replace(padding=tuple((total // 2, total - total // 2) for total in self.same(window)))
+        return window._replace(padding=tuple(map(both_ends, padding)))
 
-    def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Value:
+    def same(self, window: Window) -> list[int]:
+        """The padding that "Same" stands for, at both ends of each axis together."""
+        return [span - 1 for span in window.spans]
+
+    def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        kind = "max" if self.function == "Max" else "avg"
-        return scope.op("Pooling", x.value, pool_type=kind, **_geometry(self, x.sizes))
+        window, rank = self.window(x.sizes), len(x.sizes)
+        if not self.options()["interleaving"]:
+            return self.slide(scope, arrays, x, window)
+        x = filled(scope, x, self.outside) if x.lengths else x
+        first = scope.op("transpose", x.value, axes=(0, rank, *range(1, rank)))
+        y = self.slide(scope, arrays, Tensor(first, (window.channels, *window.sizes)), window)
+        last = scope.op("transpose", y.value, axes=(0, *range(2, rank + 1), 1))
+        if x.lengths is None:
+            return Tensor(last, (*y.sizes[1:], y.sizes[0]))
+        lengths = x.lengths
+        if (span := window.spans[0] - sum(window.padding[0])) != 1 or window.stride[0] != 1:
+            lengths = shortened(scope, lengths, span, window.stride[0])
+        y = Tensor(last, (*y.sizes[1:], y.sizes[0]), lengths)
+        return filled(scope, y) if self.outside else y
+
+    @property
+    def outside(self) -> float:
+        """What a window sees beyond the input."""
+        return 0
+
+    @abstractmethod
+    def slide(self, scope: Scope, arrays: Arrays, x: Tensor, window: Window) -> Tensor:
+        """Apply the operator with the channels first."""
+
+    def extended(self, scope: Scope, x: Tensor, window: Window) -> tuple[Value, Shape]:
+        """The input with the padding that the operator cannot add, and the number of positions along each axis."""
+        positions = []
+        for axis, (size, span, stride, ends) in enumerate(
+            zip(window.sizes, window.spans, window.stride, window.padding, strict=True), 1
+        ):
+            if size != VARYING and size + sum(ends) < span:
+                raise Misfit(f"room for its kernel of {spell(window.spans)}", "Use a smaller kernel, or add padding.")
+            positions.append(size if size == VARYING else (size + sum(ends) - span) // stride + 1)
+            if ends[0] != ends[1]:
+                x = padded(scope, x._replace(shape=(1,) * len(x.sizes)), axis, *ends, self.outside)
+        return x.value, tuple(positions)
 
 
-def _window(layer: ConvolutionLayer | PoolingLayer) -> dict[str, int | Sizes]:
-    settled: dict[str, int | Sizes] = {}
-    for name, least in (("kernel", 1), ("stride", 1), ("padding", 0)):
-        given = getattr(layer, name)
-        several = isinstance(given, (tuple, list))
-        settled[name] = tuple(whole(name, size, least) for size in given) if several else whole(name, given, least)
-    if len({len(sizes) for sizes in settled.values() if isinstance(sizes, tuple)}) > 1:
-        raise OptionError(f"kernel, stride and padding must have the same number of axes: {brief(settled)}.")
-    return settled
+def _per_axis(name: str, given: Any) -> int | Sizes:
+    return tuple(whole(name, size) for size in given) if isinstance(given, (tuple, list)) else whole(name, given)
 
 
-def _geometry(layer: ConvolutionLayer | PoolingLayer, shape: Shape) -> dict[str, Sizes]:
-    given = {"kernel": layer.kernel, "stride": layer.stride, "pad": layer.padding}
-    rank = next((len(sizes) for sizes in given.values() if isinstance(sizes, tuple)), len(shape) - 1)
-    if rank != len(shape) - 1 or not 1 <= rank <= 3:
-        axes = {1: "length", 3: "depth x height x width"}.get(rank, "height x width")
-        raise Misfit(f"channels x {axes}", "Move it before the layer that flattens, or put a ReshapeLayer before it.")
-    return {name: sizes if isinstance(sizes, tuple) else (sizes,) * rank for name, sizes in given.items()}
-
-
-def _positions(layer: ConvolutionLayer | PoolingLayer, shape: Shape) -> Sizes:
-    geometry = _geometry(layer, shape)
-    sizes = tuple((n + 2 * p - k) // s + 1 for n, k, s, p in zip(shape[1:], *geometry.values(), strict=True))
-    if min(sizes) < 1:
-        raise Misfit(f"room for its kernel of {spell(geometry['kernel'])}", "Use a smaller kernel, or add padding.")
-    return sizes
+def _padding(given: Any) -> Any:
+    if isinstance(given, str):
+        return one_of("padding", given, ["Same"])
+    if not isinstance(given, (tuple, list)):
+        return whole("padding", given, 0)
+    return tuple(before if before == after else (before, after) for before, after in map(both_ends, given))

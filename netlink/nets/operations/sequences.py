@@ -6,6 +6,7 @@ Tensors with the same `lengths` value are padded to the same width. Others need 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -14,13 +15,19 @@ from netlink.data.shapes import VARYING
 from netlink.graph import Value
 from netlink.nets.tracing import Scope, Tensor
 
+EXCLUDED = -1e30  # a score that a softmax turns into exactly 0
+
+
+class Common(Tensor):
+    """The same for every example, such as a layer's array. Its batch axis has size 1."""
+
 
 def filled(scope: Scope, x: Tensor, number: float = 0) -> Tensor:
     """Put `number` wherever there is padding. No gradient passes there, not even a NaN."""
     if x.lengths is not None:
         value = scope.op("SequenceMask", x.value, x.lengths, use_sequence_length=True, axis=1, value=number)
         return x._replace(value=value)
-    if scope.present is not None:
+    if scope.present is not None and not isinstance(x, Common):
         return x._replace(value=scope.op("where", scope.present, x.value, full_like(scope, x.value, number)))
     return x
 
@@ -68,6 +75,26 @@ def aligned(scope: Scope, tensors: Sequence[Tensor]) -> list[Tensor]:
             x = x._replace(value=value, lengths=first.lengths)
         results.append(x)
     return results
+
+
+def as_rows(scope: Scope, tensors: Sequence[Tensor]) -> tuple[Scope, list[Tensor]]:
+    """Make a batch of all the elements of aligned sequences, and the scope that knows which of them are padding."""
+    first, present = tensors[0], scope.present
+    if first.lengths is not None:
+        present = scope.op("Reshape", presence(scope, first), shape=(-1,))
+    elif present is not None and first.shape is not None:
+        present = scope.op("repeat", present, repeats=first.shape[0], axis=0)
+    rows = [
+        Tensor(scope.op("Reshape", x.value, shape=(-3, -2)), x.shape and x.shape[1:], None, x.source) for x in tensors
+    ]
+    return replace(scope, batch=rows[0].value, present=present), rows
+
+
+def from_rows(scope: Scope, rows: Tensor, like: Tensor) -> Tensor:
+    """Undo `as_rows`."""
+    value = scope.op("reshape_like", rows.value, like.value, lhs_begin=0, lhs_end=1, rhs_begin=0, rhs_end=2)
+    shape = None if rows.shape is None or like.shape is None else (like.shape[0], *rows.shape)
+    return Tensor(value, shape, like.lengths, rows.source)
 
 
 def shortened(scope: Scope, lengths: Value, span: int, stride: int = 1) -> Value:
