@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import netlink as nl
 from netlink import engine as engines
+from netlink.engine.mxnet.blocking import pad_channels
 from netlink.graph import GraphBuilder
 from netlink.graph.rewrites import fold_batch_norms, pool_before_ramp
 
@@ -40,3 +42,19 @@ def test_a_ramp_moves_behind_maximum_pooling_only():
 
     assert rewritten("max") == ["Pooling", "Activation"]
     assert rewritten("avg") == rewritten("max", also_ramp=True) == ["Activation", "Pooling"]
+
+
+def test_padded_channels_change_neither_values_nor_gradients():
+    layers = [nl.ConvolutionLayer(10, 3), nl.LogisticSigmoid, nl.PoolingLayer(2), nl.ConvolutionLayer(20, 2), nl.Tanh]
+    net = nl.NetInitialize(nl.NetChain(layers, input=(3, 7, 7)))
+    graph = net.evaluation.compile(net.input_shapes).program.graph
+    padded = pad_channels(graph, net.arrays, 16)
+    assert [node.get("num_filter") for node in padded.nodes if node.op == "Convolution"] == [16, 32]
+    assert operators(padded).count("slice_axis") == 1
+    # In 64 bits, the engine binds the graph as it is.
+    programs = [engines.Program(graph, net.arrays, "Real64"), engines.Program(padded, net.arrays)]
+    feed, names = {"Input": RANDOM.normal(size=(2, 3, 7, 7))}, ["Input", *net.arrays]
+    plain, wide = (engines.ask(engines.Target(), "gradients", program, feed, names) for program in programs)
+    np.testing.assert_allclose(wide[0], plain[0], atol=1e-5)
+    for name in names:
+        np.testing.assert_allclose(wide[1][name], plain[1][name], atol=1e-4)

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from netlink.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
 
 _CHANNELWISE = {"Pooling", "Activation", "elemwise_add"}
@@ -41,7 +39,7 @@ def pad_channels(graph: Graph, arrays: Mapping[str, Array], block: int) -> Graph
         def extended(value: Value, axis: int, zeros: tuple[int, ...]) -> Value:
             if not zeros[axis]:
                 return value
-            return builder.op("Concat", value, builder.constant(np.zeros(zeros, np.float32)), dim=axis, num_args=2)
+            return builder.op("Concat", value, builder.op("_zeros", shape=zeros), dim=axis, num_args=2)
 
         weights = extended(weights, 1, (outputs, more_inputs, *kernel))
         weights = extended(weights, 0, (more_outputs, inputs + more_inputs, *kernel))

@@ -41,6 +41,7 @@ class MXNetTrainer:
     def hold(self, examples: Feed) -> None:
         self._held = {name: examples[name] for name in self._inputs}
 
+    @np.errstate(all="ignore")  # the caller judges numbers that are not finite
     def run(self, batches: Rows | Sequence[Feed], step: int, rates: Array) -> Array:
         losses = []
         passes = self._gathered(batches) if isinstance(batches, Rows) else self._fed(batches)
@@ -51,8 +52,7 @@ class MXNetTrainer:
                 group.update(step, rate)
             step += 1
         sizes = np.array([len(batch) for batch in losses])
-        with np.errstate(all="ignore"):  # the caller judges a loss that is not finite
-            return np.add.reduceat(np.concatenate(losses), np.cumsum(sizes) - sizes, dtype=np.float64) / sizes
+        return np.add.reduceat(np.concatenate(losses), np.cumsum(sizes) - sizes, dtype=np.float64) / sizes
 
     def arrays(self) -> dict[str, Array]:
         trained = {name: array for group in self._groups for name, array in group.read_arrays().items()}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from netlink.engine.mxnet import processor
+from netlink.engine.mxnet.blocking import pad_channels
 from netlink.engine.protocol import Program
 from netlink.errors import OptionError
 from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
@@ -16,7 +18,10 @@ def tuned(program: Program) -> Graph:
     """Return the graph to bind in place of the program's own."""
     if program.precision == "Real64":
         _check_float64(program.graph)
-    return rewrite(pool_before_ramp(program.graph), _global_pooling_as_mean)
+    graph = rewrite(pool_before_ramp(program.graph), _global_pooling_as_mean)
+    if program.precision == "Real64":
+        return graph
+    return pad_channels(graph, program.values, 16 if processor.has("AVX512F") else 8)
 
 
 def for_evaluation(program: Program) -> Program:

@@ -6,6 +6,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from math import sqrt
 
+import numpy as np
+
+from netlink.engine.cores import thread_count
 from netlink.engine.mxnet.arrays import NDArray, Packing
 from netlink.engine.mxnet.library import Context, Library, Operator
 from netlink.engine.protocol import TrainingJob
@@ -17,6 +20,7 @@ _OPERATORS = {
     "rmsprop": ("rmsprop_update", "gamma1", "epsilon"),
     "signsgd": ("signum_update", "momentum"),
 }
+_BLOCK = 1 << 15  # numbers; five such arrays stay in a core's own cache
 
 
 class ArrayGroup:
@@ -42,7 +46,9 @@ class ArrayGroup:
         weights, gradient = self._weights.handle, self.gradient.handle
         name, *keys = _OPERATORS[rule.kind]
         inputs = [weights, gradient, *(moment.handle for moment in self._moments)]
-        self._update = Operator(library, name, inputs, weights, ("lr", "wd", *keys))
+        self._update: Callable[..., None] = Operator(library, name, inputs, weights, ("lr", "wd", *keys))
+        if rule.kind == "adam" and not library.queued and _is_faster_in_numpy(self._packing.size):
+            self._update = partial(_adam_in_numpy, _blocks(self._weights, self.gradient, *self._moments))
         # The update operators disagree on whether clipping comes before or after the L2 term, so it is done apart.
         self._before: list[Callable[[], None]] = []
         self._after: list[Callable[[], None]] = []
@@ -77,3 +83,32 @@ class ArrayGroup:
     def read_moments(self) -> dict[str, tuple[Array, ...]]:
         moments = [self._packing.unpack(moment.read()) for moment in self._moments]
         return {name: tuple(moment[name] for moment in moments) for name in self.arrays}
+
+
+def _is_faster_in_numpy(size: int) -> bool:
+    """adam_update takes one number at a time on every core. NumPy takes whole vectors, on one."""
+    return size <= _BLOCK or thread_count() == 1
+
+
+def _blocks(*arrays: NDArray) -> list[tuple[Array, ...]]:
+    scratch = np.empty(_BLOCK, arrays[0].dtype)
+    parts = [[array.host[start : start + _BLOCK] for array in arrays] for start in range(0, arrays[0].shape[0], _BLOCK)]
+    return [(*part, scratch[: len(part[0])]) for part in parts]
+
+
+def _adam_in_numpy(
+    blocks: list[tuple[Array, ...]], rate: float, l2: float, momentum: float, decay: float, epsilon: float
+) -> None:
+    """Does what adam_update does, and adds the L2 term to the gradient itself."""
+    for weights, gradient, mean, spread, scratch in blocks:
+        if l2:
+            gradient += np.multiply(weights, l2, scratch)
+        mean *= momentum
+        mean += np.multiply(gradient, 1 - momentum, scratch)
+        spread *= decay
+        spread += np.multiply(np.square(gradient, scratch), 1 - decay, scratch)
+        np.sqrt(spread, scratch)
+        scratch += epsilon
+        np.divide(mean, scratch, scratch)
+        scratch *= rate
+        weights -= scratch
