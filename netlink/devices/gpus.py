@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
@@ -13,10 +14,11 @@ from netlink.devices import trust
 from netlink.devices.choice import Card, Choice, Machine, choose
 from netlink.devices.machine import find_driver, find_pytorch
 from netlink.devices.placement import Device, InWorker, Placement, on_cpu
-from netlink.devices.problems import Fault, Problem, warn_every_time
+from netlink.devices.problems import Fault, Problem, is_out_of_memory, warn_every_time
 from netlink.devices.request import Request
 from netlink.devices.selftest import exercises_for
 from netlink.engine import Feed, Program, Target, Worker, borrow, evaluate
+from netlink.errors import EngineError
 from netlink.graph import Array
 
 _SECONDS_THAT_NO_CARD_BEATS = 2e-4  # the way to a card and back takes as long
@@ -78,7 +80,7 @@ class OnCards(Placement):
         self._machine = machine
         self._request = request
         self._progress = progress
-        self._most_rows: int | None = None  # of a batch, once the card has run out of memory
+        self._most_rows = sys.maxsize  # of a batch; fewer once the card has run out of memory
 
     @property
     def cpu(self) -> Target:
@@ -97,24 +99,32 @@ class OnCards(Placement):
         return _fallen_back(self._request, problem, doing, self.cpu)
 
     def evaluate(self, program: Program, feed: Feed) -> list[Array]:
-        if self.fallback_reason:
-            return super().evaluate(program, feed)
-        rows = len(next(iter(feed.values())))
-        if self._most_rows and rows > self._most_rows:
-            halves = [{name: np.array_split(array, 2)[half] for name, array in feed.items()} for half in range(2)]
-            return list(map(np.concatenate, zip(*(self.evaluate(program, half) for half in halves), strict=True)))
-        try:
-            with trust.proven_worker(self.cards[0], exercises_for(program.graph), borrow, self._progress) as worker:
-                return self.evaluate_in(worker, program, feed)
-        except Fault as fault:
-            if fault.problem.reason == "out_of_memory" and rows > 1:
-                self._most_rows = (rows + 1) // 2
-            else:
-                cpu = self.give_up(fault.problem, "evaluating")
-                self.target, self.device, self.fallback_reason = cpu.target, cpu.device, cpu.fallback_reason
-        return self.evaluate(program, feed)
+        if not self.fallback_reason:
+            try:
+                with trust.proven_worker(self.cards[0], exercises_for(program.graph), borrow, self._progress) as worker:
+                    return self.evaluate_in(worker, program, feed)
+            except Fault as fault:
+                problem = fault.problem
+            cpu = self.give_up(problem, "evaluating")
+            self.target, self.device, self.fallback_reason = cpu.target, cpu.device, cpu.fallback_reason
+        return super().evaluate(program, feed)
 
     def evaluate_in(self, worker: Worker, program: Program, feed: Feed) -> list[Array]:
+        """A batch that does not fit is evaluated in halves."""
+        rows = len(next(iter(feed.values())))
+        if rows <= self._most_rows:
+            try:
+                return self._checked(worker, program, feed)
+            except EngineError as error:
+                if rows < 2 or worker.sound or not worker.alive or not is_out_of_memory(error):
+                    raise
+            self._most_rows = (rows + 1) // 2
+            worker.free_card()
+        halves = [{name: np.array_split(array, 2)[half] for name, array in feed.items()} for half in range(2)]
+        outputs = [self.evaluate_in(worker, program, half) for half in halves]
+        return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+
+    def _checked(self, worker: Worker, program: Program, feed: Feed) -> list[Array]:
         """A broken card gives zeros or NaN without complaint, so the CPU has the last word on those."""
         outputs = worker.evaluate(program, feed)
         doubtful = [at for at, output in enumerate(outputs) if not (output.any() and np.isfinite(output).all())]

@@ -116,11 +116,15 @@ def from_code(code: int, source: str, name: str = "") -> Problem:
     return Problem(_REASONS.get(code, "driver_error"), f"{source} gave CUDA error {code}: {meaning}", needed, remedy)
 
 
+def is_out_of_memory(error: EngineError) -> bool:
+    """A worker that the system has killed met the limit of the host's memory, not the card's."""
+    return bool(re.search(_OUT_OF_MEMORY, str(error))) and "the system ran out of memory" not in str(error)
+
+
 def from_engine(error: EngineError, gpu: object, otherwise: Reason = "engine_crashed") -> Problem:
     """Explain the failure of a GPU's worker."""
     text = str(error)
-    # A killed worker has met the limit of the host's memory, not the card's.
-    if re.search(_OUT_OF_MEMORY, text) and "the system ran out of memory" not in text:
+    if is_out_of_memory(error):
         remedy = "Use a smaller net or smaller inputs, or end the other programs that `nvidia-smi` shows on this GPU."
         return Problem("out_of_memory", f"{gpu} ran out of memory", "more free GPU memory", remedy)
     for code, (_, _, wording) in _CODES.items():

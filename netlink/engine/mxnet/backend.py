@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 import numpy as np
@@ -18,6 +19,7 @@ from netlink.engine.mxnet.library import CPU, GPU, Library
 from netlink.engine.mxnet.passes import TrainingPass
 from netlink.engine.mxnet.trainer import MXNetTrainer
 from netlink.engine.protocol import Feed, Program, Target, TrainingJob
+from netlink.errors import EngineError
 from netlink.graph import Array, Graph
 from netlink.resources import Runtime
 
@@ -62,7 +64,9 @@ class MXNetBackend:
 
     def free_cached_memory(self) -> None:
         gc.collect()
-        self._library.MXNDArrayWaitAll()  # freeing an array is queued too
+        # Freeing an array is queued too. Waiting would raise the failures of arrays that are gone.
+        with suppress(EngineError):
+            self._library.MXNDArrayWaitAll()
         self._library.MXStorageEmptyCache(*self._context)
 
     def gradients(self, program: Program, feed: Feed, variables: Sequence[str]) -> tuple[Array, dict[str, Array]]:

@@ -1,0 +1,21 @@
+"""Which worker a caller gets."""
+
+import pytest
+
+import netlink as nl
+from netlink.engine import Target, borrow, lease, reserve
+
+
+@pytest.mark.parametrize("is_reserved", [False, True])
+def test_training_takes_the_serving_worker_only_if_it_is_not_reserved(is_reserved):
+    nl.shutdown()
+    if is_reserved:
+        reserve(Target())
+    with borrow(Target()) as serving:
+        pass
+    with lease(Target()) as training:
+        assert (training is serving) != is_reserved
+    with borrow(Target()) as again:
+        assert again is serving
+    nl.shutdown()
+    assert not serving.alive
