@@ -7,7 +7,9 @@ from collections.abc import Sequence
 import torch
 
 from netlink.engine.protocol import Feed, Program, Target, TrainingJob
+from netlink.engine.torch import OnnxInput
 from netlink.engine.torch.cuda import Card
+from netlink.engine.torch.export import onnx_file
 from netlink.engine.torch.host import Host, as_array
 from netlink.engine.torch.interpreter import Shapes, infer_shapes
 from netlink.engine.torch.model import Model, gradients_of
@@ -40,3 +42,7 @@ class TorchBackend:
 
     def shapes(self, graph: Graph, known: Shapes) -> dict[str, tuple[int, ...]]:
         return infer_shapes(graph, known)
+
+    def onnx(self, program: Program, inputs: Sequence[OnnxInput]) -> bytes:
+        """Beyond the protocol: only this engine writes ONNX."""
+        return onnx_file(program, inputs)

@@ -76,14 +76,15 @@ class Interpreter:
 
     def __call__(self, variables: Mapping[str, Tensor]) -> list[Tensor]:
         try:
-            outputs = self._run(variables)
+            outputs = self.run(variables)
         except _Misfit as misfit:
             # PyTorch has one class for wrong shapes and for a failing card; a run with no numbers tells them apart.
             infer_shapes(self.graph, {name: tuple(variables[name].shape) for _, name in self._variables})
             raise EngineError(str(misfit)) from misfit
         return [_converted(output, torch.float32) for output in outputs] if self._mixed else outputs
 
-    def _run(self, variables: Mapping[str, Tensor]) -> list[Tensor]:
+    def run(self, variables: Mapping[str, Tensor]) -> list[Tensor]:
+        """The same, with failures left undiagnosed."""
         results = {position: (variables[name],) for position, name in self._variables}
         for position, node, function, finished in self._instructions:
             inputs = [results[source][output] for source, output in node.inputs]
@@ -105,13 +106,13 @@ def infer_shapes(graph: Graph, known: Shapes) -> dict[str, tuple[int, ...]]:
     meta = torch.device("meta")
     everything = Graph(graph.nodes, {node.name: Value(position) for position, node in enumerate(graph.nodes)})
     try:
-        outputs = Interpreter(everything, meta)._run({n: torch.empty(known[n], device=meta) for n in graph.variables})
+        outputs = Interpreter(everything, meta).run({n: torch.empty(known[n], device=meta) for n in graph.variables})
     except _Misfit as misfit:
         raise ShapeError(f"The shapes do not fit the graph. {misfit}") from misfit
     return {name: tuple(output.shape) for name, output in zip(everything.outputs, outputs, strict=True)}
 
 
-class _Misfit(Exception):
+class _Misfit(RuntimeError):
     def __init__(self, node: Node, inputs: list[Tensor], error: Exception) -> None:
         shapes = ", ".join(str(tuple(x.shape)) for x in inputs)
         super().__init__(f"Node {node.name!r} ({node.op}) failed on {shapes}: {error}")

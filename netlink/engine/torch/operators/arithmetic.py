@@ -35,7 +35,7 @@ def _gamma(x: Tensor) -> Tensor:
 
 
 _SAME_NAME = (
-    "abs arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh digamma erf erfinv exp expm1 floor log log10 log1p "
+    "abs arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh erf erfinv exp expm1 floor log log10 log1p "
     "log2 negative reciprocal relu rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc"
 )
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {

@@ -185,9 +185,8 @@ def _counting(node: Node, count: int, dtype: torch.dtype, device: torch.device) 
     return (steps.to(dtype) * node.get("step", 1) + node.get("start", 0)).to(dtype)
 
 
-@operator("_zeros", "_ones", "_full", "_zeros_without_dtype")
+@operator("_zeros", "_ones", "_full")
 def filled(node: Node, *, device: torch.device) -> Tensor:
     # Gluon leaves the batch size of a recurrent state as 0, for MXNet to infer. RNN broadcasts it.
     shape = [size or 1 for size in integers(node, "shape")]
-    dtype = torch.float32 if node.op == "_zeros_without_dtype" else dtype_of(node)
-    return torch.full(shape, float(node.attrs.get("value", node.op == "_ones")), dtype=dtype, device=device)
+    return torch.full(shape, float(node.attrs.get("value", node.op == "_ones")), dtype=dtype_of(node), device=device)

@@ -76,7 +76,9 @@ def _pool(node: Node, x: Tensor) -> Tensor:
     maximum, mean = _MAXIMA[len(kernel)], _MEANS[len(kernel)]
     overhang = _overhang(node, x.shape[2:], kernel, stride, padding)
     counts_padding = node.get("count_include_pad") is not False
-    if not any(overhang) and all(2 * p <= k for p, k in zip(padding, kernel, strict=True)):
+    # A size that an export leaves open is no int, and takes the path that holds for every size.
+    fits = all(isinstance(o, int) and not o for o in overhang)
+    if fits and all(2 * p <= k for p, k in zip(padding, kernel, strict=True)):
         if kind == "max":
             return maximum(x, kernel, stride, padding)
         if kind == "avg":
