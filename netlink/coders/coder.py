@@ -124,12 +124,15 @@ def is_listing(value: Any) -> bool:
     return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0
 
 
-def require_numbers(outputs: Array, instead: str) -> None:
-    """The largest of some NaNs would be the first, which would pass for a decision."""
-    if outputs.size and np.isnan(outputs.min()):
+def require_numbers(outputs: Array, instead: str, *, by_example: bool = True) -> None:
+    """The largest of some NaNs or infinities would be the first, which would pass for a decision."""
+    if outputs.size and not outputs.max() < np.inf:
+        position = tuple(np.argwhere(~(outputs < np.inf))[0])
+        found = "NaN" if np.isnan(outputs[position]) else "an infinite value"
+        where = f" for example {position[0]}" if by_example and len(outputs) > 1 else ""
         raise DataError(
-            f"The net gave NaN, which is not {instead}. Look for an input far outside the range that it was trained "
-            'on, or a layer that divides by 0. The property "Raw" gives the array as it is.'
+            f"The net gave {found}{where}, which is not {instead}. Look for an input far outside the range that it "
+            'was trained on, or a layer that divides by 0. The property "Raw" gives the array as it is.'
         )
 
 

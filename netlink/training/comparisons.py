@@ -112,7 +112,7 @@ class Comparison:
         if self._numbers:
             self._numbers.add(given.reshape(-1, self._step_size), targets.reshape(-1, self._step_size))
         if self._classes:
-            require_numbers(given, "a class")
+            require_numbers(given, "a class", by_example=False)
             if self._needs_probabilities:
                 require_probabilities(given, "A cross entropy")
             rows = (-1, self._width)

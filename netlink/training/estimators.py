@@ -186,11 +186,11 @@ class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
         net, X = self._start(X, y)
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         port = net.output_ports[0]
-        if not net.arrays and net.decoder(port) is None:
+        if not net.arrays and net.decoder(port) is None and y.ndim < 3:
             term = loss_terms(net, self.loss_function)[port]
             scales = [target_scale(net, port, term, column) for column in y.reshape(len(y), -1).T]
             decoder = StandardizedDecoder([scale.mean for scale in scales], [scale.std for scale in scales])
-            net = net.changed(output=scales[0] if y.ndim == 1 else decoder)
+            net = net.changed(output=scales[0] if len(scales) == 1 else decoder)
         self._train(net, X, y)
         self._target_shape = y.shape[1:]
         return self
