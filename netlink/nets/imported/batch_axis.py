@@ -1,6 +1,6 @@
 """Follow the batch through a graph, to prove that no example's result depends on another.
 
-Evaluation pads, splits and reorders batches, which is right only for such a graph. Any other runs one example at a time.
+Evaluation pads, splits and reorders batches, which is right only for such a graph. Any other takes one at a time.
 """
 
 from __future__ import annotations
@@ -122,4 +122,4 @@ def _keeps_apart(node: Node, input: int, axis: int, rank: int) -> bool:
 
 
 def _many(given: object) -> Iterable[int]:
-    return given if isinstance(given, tuple) else (given,)  # type: ignore[arg-type]
+    return given if isinstance(given, tuple) else (given,)

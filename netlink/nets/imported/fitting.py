@@ -12,6 +12,7 @@ from netlink.devices import place
 from netlink.engine import ask
 from netlink.errors import ResourceError, ShapeError
 from netlink.graph import Graph, Node, Value
+from netlink.graph.graph import VARIABLE
 from netlink.nets.imported.batch_axis import SEVERAL, Place, Sizes, follow_batch
 from netlink.nets.imported.symbol import SymbolGraph
 
@@ -56,16 +57,25 @@ def _best_fit(symbol: SymbolGraph, shapes: Mapping[str, Shape]) -> Fit:
                 return freed
     if isinstance(plain, ShapeError):
         got = " and ".join(map(spell, shapes.values()))
-        raise ShapeError(f"The imported net cannot take examples of shape {got}. {plain}") from plain
+        raise ShapeError(
+            f"The imported net cannot take examples of shape {got} (without the batch axis). {plain}"
+        ) from plain
     return plain
 
 
 def _fit(symbol: SymbolGraph, shapes: Mapping[str, Shape]) -> Fit:
     one = _measure(symbol, shapes, 1)
     try:
-        places = follow_batch(symbol, one, _measure(symbol, shapes, SEVERAL))
+        several = _measure(symbol, shapes, SEVERAL)
     except ShapeError:
-        places = symbol.nodes[symbol.heads[0].node].name
+        return Fit(symbol, one, {}, symbol.nodes[symbol.heads[0].node].name)
+    for node in symbol.nodes:
+        if node.op == "RNN" and one[node.inputs[0]][0] != several[node.inputs[0]][0]:
+            raise ShapeError(
+                f"Its RNN {node.name!r} would take the examples of a batch for the steps of a sequence, "
+                "since netlink gives the batch first."
+            )
+    places = follow_batch(symbol, one, several)
     return Fit(symbol, one, {}, places) if isinstance(places, str) else Fit(symbol, one, places)
 
 
@@ -85,7 +95,7 @@ def _measure(symbol: SymbolGraph, shapes: Mapping[str, Shape], batch: int) -> Si
     others = {value for node in symbol.nodes for value in node.inputs}.union(symbol.heads) - values.keys()
     copies = [Node("_copy", f"{symbol.nodes[value.node].name}:output{value.output}", {}, (value,)) for value in others]
     values.update({copy.inputs[0]: copy.name for copy in copies})
-    nodes = [node if node.inputs or node.op != "null" else node._replace(attrs={}) for node in symbol.nodes]
+    nodes = [node if node.op != VARIABLE else node._replace(attrs={}) for node in symbol.nodes]
     graph = Graph((*nodes, *copies), symbol.graph.outputs)
     known = {**symbol.array_shapes, **{name: (batch, *shape) for name, shape in shapes.items()}}
     try:

@@ -12,12 +12,14 @@ from netlink.coders.images import ImageEncoder
 from netlink.data.shapes import Shape, is_varying, spell
 from netlink.errors import OptionError, ShapeError, suggest
 from netlink.graph import Node, Value
+from netlink.nets.imported.batch_axis import Place
 from netlink.nets.imported.fitting import Fit, fit
 from netlink.nets.imported.input_shapes import inferred_inputs
 from netlink.nets.imported.operators import names
 from netlink.nets.imported.splice import splice
 from netlink.nets.imported.symbol import SymbolGraph
 from netlink.nets.net import Net, misfit
+from netlink.nets.printing import ROWS_AT_A_GLANCE, Row, laid_out
 from netlink.nets.tracing import ArraySpec, Scope, Tensor
 from netlink.records import brief
 
@@ -26,7 +28,7 @@ _KEEP_RANGE = names(
     "Crop Dropout Flatten Pad Pooling Reshape SwapAxis UpSampling _contrib_BilinearResize2D reverse slice slice_axis "
     "tile transpose"
 )
-_SHOWN = ("num_hidden", "num_filter", "kernel", "stride", "act_type", "pool_type", "mode", "state_size", "scalar")
+_SHOWN = names("num_hidden num_filter kernel stride act_type pool_type global_pool mode state_size scalar")
 
 
 class ImportedNet(Net):
@@ -77,22 +79,30 @@ class ImportedNet(Net):
     def take(self, first: Any, last: Any = None) -> ImportedNet:
         """The part up to a node, or from one node to another, with both ends. `last` may be a list of nodes.
 
-        A node is given by name ("fc1", or MXNet's "fc1_output") or by position in `node_names`.
+        A node is given by name ("fc1", or MXNet's "fc1_output") or by position in `node_names`; -1 is the end.
         """
         first, last = (None, first) if last is None else (first, last)
         symbol = self.symbol
-        heads = [symbol.find(key) for key in (last if isinstance(last, list) and last else [last])]
+        keys = last if isinstance(last, list) and last else [last]
+        heads = list(symbol.heads) if keys == [-1] else [symbol.find(key) for key in keys]
         for head in heads:
-            if head.node not in symbol.data_nodes:
+            if head.node not in symbol.data_nodes and keys != [-1]:
                 raise OptionError(f"The node {symbol.name_of(head)!r} does not depend on the net's input.")
         part, cuts = symbol.cut(None if first is None else symbol.find(first), heads)
         known = self._declared_fit()
+        for value in cuts.values():
+            if known and (known.places.get(value, Place()).axis or known.sizes[value][0] != 1):
+                raise OptionError(
+                    f"The net cannot be cut after {symbol.name_of(value)!r}: its batch axis is not first."
+                )
         inputs = {name: self.input[port] for port, name in symbol.inputs.items() if port in self.input}
-        inputs.update({name: known.example_shape(value) for name, value in cuts.items() if known})
+        for name, value in cuts.items():
+            # Cut before its first node, it keeps its encoder.
+            inputs[name] = inputs.get(symbol.nodes[value.node].name, known and known.example_shape(value))
         outputs = {symbol.graph.outputs[port]: declared for port, declared in self.output.items()}
         return ImportedNet(
             part,
-            input={port: inputs[name] for port, name in part.inputs.items() if name in inputs},
+            input={port: inputs[name] for port, name in part.inputs.items() if inputs.get(name) is not None},
             output={port: outputs.get(head) for port, head in zip(part.graph.outputs, heads, strict=True)},
             values={name: array for name, array in self.values.items() if name in part.array_shapes},
             share=self.share,
@@ -137,25 +147,10 @@ class ImportedNet(Net):
         return {port: tensor._replace(source=label) for port, tensor in splice(scope, found, variables).items()}
 
     def __repr__(self) -> str:
-        return f"ImportedNet({len(self.symbol.operators)} nodes)"
+        return self._table(ROWS_AT_A_GLANCE)
 
     def __str__(self) -> str:
-        """A row for each port and node. Shapes are shown where an input was given, since they need an engine."""
-        symbol, known = self.symbol, self._declared_fit()
-
-        def shape(value: Value) -> str:
-            return spell(known.example_shape(value)) if known else ""
-
-        rows = [(port, str(self.encoder(port) or ""), spell(s), "") for port, s in self.input_shapes.items()]
-        for name, position in symbol.operators.items():
-            node = symbol.nodes[position]
-            count = sum(prod(symbol.array_shapes.get(symbol.nodes[v.node].name, (0,))) for v in node.inputs)
-            rows.append((name, self._described(position), shape(Value(position)), f"{count:,}" if count else ""))
-        rows += [(port, str(self.decoder(port) or ""), shape(v), "") for port, v in symbol.graph.outputs.items()]
-        a, b, c, d = (max(len(row[column]) for row in rows) for column in range(4))
-        lines = [f"  {name:{a}}  {what:{b}}  {size:{c}}  {count:>{d}}".rstrip() for name, what, size, count in rows]
-        total = sum(map(prod, symbol.array_shapes.values()))
-        return "\n".join([f"ImportedNet ({total:,} numbers in {len(symbol.array_shapes)} arrays)", *lines])
+        return self._table(None)
 
     @property
     def _inferred(self) -> dict[str, Shape]:
@@ -175,14 +170,26 @@ class ImportedNet(Net):
         is_declared = len(shapes) == len(self.input_ports) and self.input != self._inferred
         return fit(self.symbol, shapes) if is_declared else None
 
-    def _described(self, position: int) -> str:
-        symbol = self.symbol
-        node = symbol.nodes[position]
-        options = ", ".join(f"{key}={node.attrs[key]}" for key in _SHOWN if key in node.attrs)
-        sources = [value for value in node.inputs if value.node in symbol.data_nodes]
-        follows = len(sources) == 1 and not any(p in symbol.data_nodes for p in range(sources[0].node + 1, position))
-        wiring = "" if follows or not sources else " <- " + ", ".join(map(symbol.name_of, sources))
-        return f"{node.op}({options})" + wiring if options else node.op + wiring
+    def _table(self, most_rows: int | None) -> str:
+        """Nodes have shapes only where an input was given, since those come from an engine."""
+        symbol, known = self.symbol, self._declared_fit()
+
+        def shape(value: Value) -> str:
+            return spell(known.example_shape(value) if known else None)
+
+        rows = [Row(port, str(self.encoder(port) or ""), spell(s)) for port, s in self.input_shapes.items()]
+        previous = list(symbol.inputs.values())
+        for name, position in symbol.operators.items():
+            node = symbol.nodes[position]
+            options = ", ".join(f"{key}={text}" for key, text in node.attrs.items() if key in _SHOWN)
+            count = sum(prod(symbol.array_shapes.get(symbol.nodes[v.node].name, (0,))) for v in node.inputs)
+            sources = [symbol.name_of(v) for v in node.inputs if symbol.nodes[v.node].name not in symbol.array_shapes]
+            what, wiring = f"{node.op}({options})" if options else node.op, ", ".join(sources) * (sources != previous)
+            rows.append(Row(name, what, shape(Value(position)), f"{count:,}" if count else "", wiring))
+            previous = [name]
+        rows += [Row(port, str(self.decoder(port) or ""), shape(v)) for port, v in symbol.graph.outputs.items()]
+        total, count = sum(map(prod, symbol.array_shapes.values())), len(symbol.array_shapes)
+        return laid_out(f"ImportedNet ({total:,} numbers in {count:,} array{'s' * (count != 1)})", rows, most_rows)
 
     def _specs(self) -> dict[str, ArraySpec]:
         symbol, specs = self.symbol, {}
@@ -211,6 +218,6 @@ def _check_scale(scope: Scope, value: Value) -> None:
     if isinstance(encoder := encoded.get(value), ImageEncoder) and encoder.scale is None:
         raise OptionError(
             "An image encoder that feeds an imported net needs scale=, since MXNet's files do not say what range of "
-            "pixels a model takes, and the wrong one gives nonsense. Write NetEncoder.image(…, scale=255) for 0 to 255, "
-            "which most face models and older classifiers take, or scale=1 for 0 to 1, with the model's mean= and std=."
+            "pixels a model takes, and the wrong one gives nonsense. Write NetEncoder.image(…, scale=255) for 0 to "
+            "255, as most face models take, or scale=1 for 0 to 1, with the model's own mean= and std=."
         )

@@ -10,6 +10,7 @@ from netlink.errors import OptionError
 from netlink.graph import Node, Value
 from netlink.graph.graph import VARIABLE
 from netlink.nets.imported.fitting import Fit
+from netlink.nets.operations.indices import require_indices
 from netlink.nets.tracing import Scope, Tensor
 
 
@@ -57,10 +58,11 @@ def _copied(scope: Scope, node: Node, rank: int) -> Value:
         flat = scope.op("softmax", scope.op("Flatten", *node.inputs), axis=-1)
         return graph.op("reshape_like", flat, *node.inputs, name=node.name)
     if node.op == "Embedding":
-        source = scope.node(node.inputs[0])
-        # Not through a slice, which leaves numbers in the input that are no indices.
-        if (scope.node(source.inputs[0]) if source.op == "SwapAxis" else source).op == VARIABLE:
-            scope.require_indices(Tensor(node.inputs[0], None), node.get("input_dim"))
+        indices = node.inputs[0]
+        while scope.node(indices).op in ("SwapAxis", "transpose", "Reshape", "fix"):
+            indices = scope.node(indices).inputs[0]
+        if scope.node(indices).op == VARIABLE:
+            require_indices(scope, Tensor(indices, None), node.get("input_dim"))
     return graph.add(node)
 
 

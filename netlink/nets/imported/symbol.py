@@ -91,7 +91,7 @@ class SymbolGraph(Record):
 
     def arrays_of(self, position: int) -> list[str]:
         """The arrays that a node reads, directly or after they were reshaped or joined."""
-        found, waiting = set(), [position]
+        found, waiting = set[int](), [position]
         while waiting:
             fresh = {value.node for value in self.nodes[waiting.pop()].inputs} - self.data_nodes - found
             found |= fresh
