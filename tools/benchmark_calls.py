@@ -44,7 +44,9 @@ def main() -> None:
     lenet = nl.NetInitialize(nl.NetChain(layers, input=nl.NetEncoder.image(28, color_space="Grayscale")))
     images = random.integers(0, 256, (4096, 28, 28), np.uint8)
     seconds = median_seconds({"call": lambda: lenet(images, batch_size=64), "bare": bare(lenet, images, 64)}, 1)
-    print(f"LeNet: {len(images) / seconds['call']:,.0f} images/s, {seconds['bare'] / seconds['call']:.0%} of the worker's")
+    print(
+        f"LeNet: {len(images) / seconds['call']:,.0f} images/s, {seconds['bare'] / seconds['call']:.0%} of the worker's"
+    )
 
 
 if __name__ == "__main__":

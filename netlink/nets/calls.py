@@ -65,7 +65,7 @@ class Evaluation:
             decoders, property = {property: decoders[property]}, None
         elif property is not None and not any(decoders.values()):
             raise OptionError(f"The net has no decoder, so its result has no property {brief(property)}.")
-        placement, precision, batch_size = settings(**options)
+        placement, precision, batch_size = settings(**options) if options else (place(), None, None)
         columns, is_batch = self._by_port(inputs)
         if is_batch and self._is_empty(columns):
             outputs = self._no_outputs(precision)
@@ -165,12 +165,13 @@ class Evaluation:
     def _dataset(self, columns: Mapping[str, Any], is_batch: bool) -> Dataset:
         if is_batch:
             check_lengths(columns, "input")
-        else:
-            columns = {port: self._as_batch(port, value) for port, value in columns.items()}
-        return Dataset({port: input_column(self._net, port, columns[port]) for port in self._ports})
-
-    def _as_batch(self, port: str, value: Any) -> Any:
-        return value[None] if type(value) is np.ndarray and self._encoders[port] is None else [value]
+        encoded = {}
+        for port, encoder in self._encoders.items():
+            values = columns[port]
+            if not is_batch:
+                values = values[None] if encoder is None and type(values) is np.ndarray else [values]
+            encoded[port] = input_column(self._net, port, values)
+        return Dataset(encoded)
 
     def _is_empty(self, columns: Mapping[str, Any]) -> bool:
         for port, values in columns.items():

@@ -8,14 +8,13 @@ from html import escape
 
 from netlink.nets.containers import Wired
 from netlink.nets.net import Net
-from netlink.nets.printing import Row, abridged, clipped, rows, title, width
+from netlink.nets.printing import Row, clipped, printable, rows, table, title, width
 from netlink.nets.wiring import End, in_a_row
 
 _MOST_BOXES = 60
 _MOST_ROWS = 400
 _BOX_HEIGHT, _RANK_HEIGHT, _GAP, _MARGIN, _TOP = 38, 54, 16, 12, 36
 _CHARACTER = 7.3  # the width of one, in a monospace font of 12 pixels
-_CELL = '<td style="text-align:left"><code>{}</code></td>'
 _COLORS = {"port": ("#ffffff", "#6b7280"), "arrays": ("#dbeafe", "#2563eb"), "plain": ("#f3f4f6", "#9ca3af")}
 
 
@@ -32,7 +31,7 @@ class _Box:
     def lines(self) -> tuple[str, str]:
         assert self.row is not None
         name, what, shape, numbers = self.row[:4]
-        return clipped(f"{name}  {what}".strip(), 56), clipped(
+        return clipped(": ".join(filter(None, (name, what))), 56), clipped(
             f"{shape}  ({numbers} numbers)" if numbers else shape, 56
         )
 
@@ -68,15 +67,15 @@ def diagram(net: Net) -> str:
 
 def page(net: Net) -> str:
     """The diagram, and folded under it the table of all parts."""
-    lines = ["<tr><th>name</th><th>layer</th><th>shape</th><th>numbers</th><th>from</th></tr>"]
-    for row in abridged(rows(net), _MOST_ROWS):
-        # Notebooks would typeset $…$ as mathematics, except inside <code>.
-        cells = ("\N{NO-BREAK SPACE}" * 2 * (len(row.path or ".") - 1) + row.name, *row[1:5])
-        lines.append("".join(["<tr>", *(_CELL.format(escape(cell)) for cell in cells), "</tr>"]))
+    # Notebooks would typeset $…$ as mathematics, except inside <pre>.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{diagram(net)}'
-        f"<details><summary>All layers</summary><table>{''.join(lines)}</table></details></div>"
+        f"<details><summary>All layers</summary><pre>{escape(_listing(net))}</pre></details></div>"
     )
+
+
+def _listing(net: Net) -> str:
+    return table(net, _MOST_ROWS) if net.children else "\n".join(map(printable, str(net).split("\n")))
 
 
 def _boxes(net: Net) -> list[_Box]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netlink.data.columns import Column, round_up
+from netlink.data.columns import ArrayColumn, Column, round_up
 from netlink.data.dataset import Dataset, lengths_name
 from netlink.data.numbers import check_indices, numeric_column
+from netlink.data.shapes import Shape
 from netlink.devices import Placement
 from netlink.engine import Feed, Precision, Program
 from netlink.errors import OptionError
@@ -26,7 +28,7 @@ PRECISIONS: tuple[Precision, ...] = ("Real32", "Real64", "Mixed")
 
 _NUMBERS_PER_BATCH = 4 << 20  # of all activations together
 _BATCH_SIZES = (8, 4096)
-_ONE_EXAMPLE = [(np.arange(1), 1)]
+_FIRST = np.arange(1)
 
 Batch = tuple[Array, int]
 
@@ -47,7 +49,16 @@ def input_column(net: Net, port: str, values: Any) -> Column:
     """Check and encode a batch for one of a net's input ports."""
     if encoder := net.encoder(port):
         return encoder.column(values, port_name(port))
-    return numeric_column(values, port_name(port), net.input.get(port))
+    declared = net.input.get(port)
+    return (
+        ArrayColumn(values) if _is_plainly_fit(values, declared) else numeric_column(values, port_name(port), declared)
+    )
+
+
+def _is_plainly_fit(values: Any, shape: Shape | None) -> bool:
+    """A server's usual request, for which the full check would take a tenth of the call. NaN fails the comparison."""
+    is_usual = type(values) is np.ndarray and values.dtype.char in "fd" and 0 < values.size <= 4096
+    return is_usual and values.shape[1:] == shape and values.ndim > 1 and float(np.vdot(values, values)) < 1e30
 
 
 def program_of(net: Net, trace: Trace, precision: str | None = None) -> Program:
@@ -77,23 +88,30 @@ def run(compiled: Compiled, dataset: Dataset, placement: Placement, batch_size: 
     """Evaluate every example of a dataset."""
     program, trace = compiled
     check_dataset(trace, dataset)
-    names, total = program.graph.outputs, len(dataset)
-    plan = _ONE_EXAMPLE if total == 1 else list(batches(dataset, trace, batch_size))
+    if len(dataset) == 1:
+        return _evaluated(program, dataset.feed(_FIRST, program.dtype), placement)
+    plan = list(batches(dataset, trace, batch_size))
     results: Outputs = {}
     for (positions, count), feed in zip(plan, _feeds(dataset, plan, program.dtype), strict=True):
-        outputs = dict(zip(names, placement.evaluate(program, feed), strict=True))
-        for name, output in outputs.items():
-            if (lengths := outputs.get(lengths_name(name))) is not None:
-                rows = results.setdefault(name, [None] * total)
-                for position, row, length in zip(positions[:count], output, lengths, strict=False):
-                    rows[position] = row[: int(length)].copy()
-            elif total == 1:
-                results[name] = output
+        for name, rows in _evaluated(program, feed, placement).items():
+            if isinstance(rows, list):
+                kept = results.get(name) or results.setdefault(name, [None] * len(dataset))
+                for position, row in zip(positions[:count], rows, strict=False):
+                    kept[position] = row
             else:
                 if name not in results:
-                    results[name] = np.empty((total, *output.shape[1:]), output.dtype)
-                results[name][positions[:count]] = output[:count]
+                    results[name] = np.empty((len(dataset), *rows.shape[1:]), rows.dtype)
+                results[name][positions[:count]] = rows[:count]
     return results
+
+
+def _evaluated(program: Program, feed: Feed, placement: Placement) -> Outputs:
+    """One batch, with its sequences cut to their lengths."""
+    outputs: Outputs = dict(zip(program.graph.outputs, placement.evaluate(program, feed), strict=True))
+    for name, rows in outputs.items() if len(outputs) > 1 else ():
+        if (lengths := outputs.get(lengths_name(name))) is not None:
+            outputs[name] = [row[: int(length)].copy() for row, length in zip(rows, lengths, strict=True)]
+    return outputs
 
 
 def batches(dataset: Dataset, trace: Trace, batch_size: int | None) -> Iterator[Batch]:
@@ -102,7 +120,7 @@ def batches(dataset: Dataset, trace: Trace, batch_size: int | None) -> Iterator[
     order = np.arange(len(dataset)) if lengths is None else np.argsort(-lengths, kind="stable")
     start = 0
     while start < len(order):
-        if getattr(trace, "one_at_a_time", False):
+        if trace.one_at_a_time:
             size = 1
         elif batch_size is None:
             steps = 1 if lengths is None else int(lengths[order[start]])
@@ -117,23 +135,19 @@ def batches(dataset: Dataset, trace: Trace, batch_size: int | None) -> Iterator[
         start += count
 
 
-def _feeds(dataset: Dataset, plan: list[Batch], dtype: DTypeLike) -> Iterable[Feed]:
-    if len(plan) == 1:
-        return (dataset.feed(plan[0][0], dtype),)
-    return _ahead(partial(dataset.feed, positions, dtype) for positions, _ in plan)
-
-
-def _ahead(makers: Iterator[Callable[[], Feed]]) -> Iterator[Feed]:
+def _feeds(dataset: Dataset, plan: list[Batch], dtype: DTypeLike) -> Iterator[Feed]:
     """Make each feed while the engine works on the one before."""
-    from concurrent.futures import ThreadPoolExecutor
+    feed = dataset.feed(plan[0][0], dtype)
+    with ExitStack() as stack:
+        thread = None
+        for positions, _ in plan[1:]:
+            take: Callable[[], Feed] = partial(dataset.feed, positions, dtype)
+            # Executors refuse work once the main thread has ended, though other threads may go on serving.
+            with suppress(RuntimeError):
+                from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(1, "netlink batches") as thread:
-        feed = next(makers)()
-        for make in makers:
-            try:
-                take = thread.submit(make).result
-            except RuntimeError:  # no thread starts once the main one has ended, though others may go on serving
-                take = make  # type: ignore[assignment]
+                thread = thread or stack.enter_context(ThreadPoolExecutor(1, "netlink batches"))
+                take = thread.submit(take).result
             yield feed
             feed = take()
-        yield feed
+    yield feed

@@ -72,7 +72,7 @@ def rows(net: Net) -> list[Row]:
     found = [Row(port, _shown(net.encoder(port)), spell(shape)) for port, shape in net.input_shapes.items()]
     for path, (_, part) in parts.items():
         if path or not part.children:
-            what = type(part).__name__ if part.children else _shown(part)
+            what = _kind(part) if part.children else _shown(part)
             shapes = ", ".join(spell(tensor.shape) for tensor in trace.outputs.get(path, {}).values()) or "?"
             count = f"{numbers[path]:,}" if numbers[path] else ""
             sources = _sources(parts[path[:-1]][1], path[-1]) if path else ""
@@ -107,6 +107,10 @@ def width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def _kind(net: Net) -> str:
+    return type(net).__name__ + (f" of {len(net.children):,}" if len(net.children) > 1 else "")
 
 
 def _shown(value: object) -> str:

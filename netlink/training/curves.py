@@ -76,7 +76,7 @@ def plot(curves: Curves, title: str, ax: Any) -> Any:
     ax.set(xlabel=curves.unit, ylabel="loss", yscale="log" if curves.is_logarithmic else "linear")
     ax.set_xlim(left=0)
     ax.set_title(textwrap.fill(title, 80), fontsize=9, parse_math=False, usetex=False)
-    ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True))
+    ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     ax.grid(alpha=0.3)
     if curves.curves:
         ax.legend()

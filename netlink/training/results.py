@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -38,7 +37,7 @@ class TrainingResults:
     engine: str
     fallback_reason: Reason | None
     libraries: tuple[Library, ...]
-    batches_per_round: int = 0
+    batches_per_round: int
 
     def summary(self) -> str:
         if not self.total_rounds:
@@ -61,8 +60,9 @@ class TrainingResults:
         return svg(self._curves(), self.summary())
 
     def _curves(self) -> Curves:
-        per_round = self.batches_per_round or math.ceil(self.total_batches / max(1, self.total_rounds))
-        return Curves.of(self.batch_losses, self.round_losses, self.validation_losses, per_round, self.best_round)
+        return Curves.of(
+            self.batch_losses, self.round_losses, self.validation_losses, self.batches_per_round, self.best_round
+        )
 
     def __repr__(self) -> str:
         return f"<TrainingResults: {self.summary()}>"

@@ -165,7 +165,7 @@ def test_an_overflow_never_becomes_a_class(engine, last):
     net = nl.NetChain([3, *last], input=2).with_arrays({"0/weights": np.full((3, 2), 1e30), "0/biases": [0, 0, 0]})
     batch = [[0, 0], [1e30, 1e30]]
     assert not np.isfinite(net(batch)[1]).any()
-    with pytest.raises(nl.DataError, match=r"NaN|infinit"):
+    with pytest.raises(nl.DataError, match=r"(NaN|infinite value) for example 1"):
         net.changed(output=CLASSES)(batch)
 
 
