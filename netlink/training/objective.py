@@ -52,7 +52,7 @@ def loss_terms(net: Net, loss_function: Any) -> dict[str, Term]:
         loss_function = {port: port for port in ([loss_function] if isinstance(loss_function, str) else loss_function)}
     if not isinstance(loss_function, Mapping) or not loss_function:
         raise OptionError(
-            f"loss_function must be a loss layer, a net, a function, a port or a dict, but it is {brief(loss_function)}."
+            f"loss_function must be a layer, a net, a function, a port or a dict, but it is {brief(loss_function)}."
         )
     terms = {}
     for port, given in loss_function.items():

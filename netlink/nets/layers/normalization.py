@@ -169,6 +169,6 @@ class SoftmaxLayer(Layer):
 
     def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Value:
         (x,) = inputs
-        if x.lengths is not None and engine_axis(self.axis, x.sizes) == 1:
+        if x.shape and x.lengths is not None and engine_axis(self.axis, x.sizes) == 1:
             x = filled(scope, x, EXCLUDED)
         return scope.op("softmax", x.value, axis=self.axis + (self.axis >= 0))

@@ -52,7 +52,10 @@ def unary(scope: Scope, name: str, x: Tensor) -> Tensor:
         x = filled(scope, x, safe)
     if name in ("relu", "tanh", "sigmoid", "softrelu"):
         return x._replace(value=scope.op("Activation", x.value, act_type=name))
-    if name in ("elu", "selu", "gelu"):
+    if name == "selu":  # MXNet's own has a wrong slope below zero
+        exponential = scope.op("LeakyReLU", x.value, act_type="elu", slope=1.6732632423543772)
+        return x._replace(value=scope.op("_mul_scalar", exponential, scalar=1.0507009873554805))
+    if name in ("elu", "gelu"):
         return x._replace(value=scope.op("LeakyReLU", x.value, act_type=name, slope=1 if name == "elu" else None))
     return x._replace(value=scope.op(name, x.value))
 
