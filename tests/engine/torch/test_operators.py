@@ -57,10 +57,20 @@ case("broadcast_div broadcast_power broadcast_mod", between(0.5, 3), between(0.5
 case("_mod broadcast_mod", few(5, 6), few(5, 6), gradient=False)
 case("broadcast_add broadcast_plus broadcast_sub broadcast_minus broadcast_mul broadcast_hypot", (3, 1, 4), (1, 2, 4))
 case("_maximum _Maximum _minimum _Minimum broadcast_maximum broadcast_minimum", few(), few())
-for name in "Equal Not_Equal Greater Greater_Equal Lesser Lesser_Equal Logical_And Logical_Or Logical_Xor".split():
+for name in [
+    "Equal",
+    "Not_Equal",
+    "Greater",
+    "Greater_Equal",
+    "Lesser",
+    "Lesser_Equal",
+    "Logical_And",
+    "Logical_Or",
+    "Logical_Xor",
+]:
     case(f"_{name} _{name.lower()} broadcast_{name.lower()}", few(), few(), gradient=False)
     case(f"_{name.lower()}_scalar _{name.replace('_', '')}Scalar", few(), scalar=1, gradient=False)
-for name in "Plus Minus RMinus Mul Div RDiv Mod RMod Power RPower Hypot".split():
+for name in ["Plus", "Minus", "RMinus", "Mul", "Div", "RDiv", "Mod", "RMod", "Power", "RPower", "Hypot"]:
     case(f"_{name.lower()}_scalar _{name}Scalar", between(0.5, 3), scalar=1.7)
 case("_maximum_scalar _MaximumScalar _minimum_scalar _MinimumScalar", few(), scalar=1)
 case("add_n ElementWiseSum", M, M, M, num_args=3)
