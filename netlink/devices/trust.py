@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,7 +13,7 @@ from netlink import resources
 from netlink.devices import selftest
 from netlink.devices.choice import Card, Machine
 from netlink.devices.exercises import EXERCISES
-from netlink.devices.problems import Fault, Problem, from_engine, wrong_result
+from netlink.devices.problems import REINSTALL, Fault, Problem, from_engine, wrong_result
 from netlink.engine import Target, Worker, WorkerDied, lease
 from netlink.errors import EngineError, Reason, ResourceError
 from netlink.resources import cache, pins
@@ -81,7 +82,7 @@ def proven_worker(
                 return
     except ResourceError as error:
         if worker is None:
-            raise Fault(_missing(card, error)) from error
+            raise Fault(_unloadable(card, error)) from error
         raise
     except EngineError as error:
         if worker is not None and worker.sound:  # it is the error of some other worker
@@ -129,7 +130,15 @@ def _missing(card: Card, error: ResourceError) -> Problem:
         "elsewhere, and `netlink resources install --from FILE` here."
     )
     found = f"the runtime for {card.gpu} is not at hand. {error}"
-    return Problem("resources_missing", found, f"the paclet {name}" if name else "PyTorch", remedy if name else "")
+    return Problem("resources_missing", found, f"the paclet {name}", remedy)
+
+
+def _unloadable(card: Card, error: ResourceError) -> Problem:
+    found = f"the runtime for {card.gpu} does not load. {error}"
+    if re.search("undefined symbol: cu[A-Z]", found):
+        return Problem("driver_error", found, "a libcuda.so.1 with the whole driver API", REINSTALL)
+    remedy = "Install any library that is named as lacking, and run `netlink resources verify --repair`."
+    return Problem("resources_missing", found, card.target.paclet or "PyTorch", remedy)
 
 
 def _note(machine: Machine, card: Card) -> Path:

@@ -31,6 +31,7 @@ BACKENDS = {
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from netlink.engine.worker import main; main()"
 _KEPT_EVALUATORS = 16
 _PIPE_BYTES = 1 << 20
+_WSL_DRIVER = "/usr/lib/wsl/lib"
 _SECONDS_TO_LOAD_FOR_A_CARD = 300  # a broken driver can hang
 
 
@@ -199,6 +200,8 @@ def _environment(target: Target, threads: int, runtime: resources.Runtime | None
     environment["CUDA_VISIBLE_DEVICES"] = target.gpu or ""
     environment.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)))
     environment.update(target.settings)
+    if target.gpu and os.path.isdir(_WSL_DRIVER):  # some distributions do not tell the loader of it
+        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, [environment.get("LD_LIBRARY_PATH"), _WSL_DRIVER]))
     return runtime.environment(environment) if runtime else environment
 
 
