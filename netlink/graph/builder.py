@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,11 +19,12 @@ class GraphBuilder:
     ['null', '_mul_scalar']
     """
 
-    def __init__(self) -> None:
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        """`reserved` are names of variables still to come, which no operator or constant may take first."""
         self.nodes: list[Node] = []
         self._constants: dict[str, Array] = {}
         self._variables: dict[str, Value] = {}
-        self._names: set[str] = set()
+        self._names = set(reserved)
 
     def variable(self, name: str) -> Value:
         """Return the variable of this name, which is made once."""
@@ -70,7 +71,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     The node's inputs are already values of the builder. The rule returns the value that stands for the node's first
     output, or None to keep the node.
     """
-    builder = GraphBuilder()
+    builder = GraphBuilder(graph.variables)
     copies: list[Value] = []
 
     def moved(value: Value) -> Value:

@@ -46,6 +46,18 @@ def pool_before_ramp(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
+def selu_as_elu(graph: Graph) -> Graph:
+    """MXNet's own SELU has a wrong gradient below 0."""
+
+    def rule(builder: GraphBuilder, node: Node, _: int) -> Value | None:
+        if node.op != "LeakyReLU" or node.get("act_type") != "selu":
+            return None
+        unscaled = builder.op("LeakyReLU", *node.inputs, act_type="elu", slope=1.6732632423543772)
+        return builder.op("_mul_scalar", unscaled, name=node.name, scalar=1.0507009873554805)
+
+    return rewrite(graph, rule)
+
+
 def fold_batch_norms(graph: Graph, arrays: Mapping[str, Array]) -> Graph:
     """For evaluation, merge each batch normalization into the convolution or linear map that only it reads.
 

@@ -4,7 +4,7 @@ import pytest
 import netlink as nl
 from netlink import engine as engines
 from netlink.engine.mxnet.blocking import pad_channels
-from netlink.graph import GraphBuilder
+from netlink.graph import GraphBuilder, rewrite
 from netlink.graph.rewrites import fold_batch_norms, pool_before_ramp
 
 RANDOM = np.random.default_rng(0)
@@ -58,3 +58,22 @@ def test_padded_channels_change_neither_values_nor_gradients():
     np.testing.assert_allclose(wide[0], plain[0], atol=1e-5)
     for name in names:
         np.testing.assert_allclose(wide[1][name], plain[1][name], atol=1e-4)
+
+
+def test_a_new_constant_never_takes_the_name_of_a_later_one():
+    builder = GraphBuilder()
+    y = builder.op("negative", builder.variable("x"))
+    graph = builder.build({"y": builder.op("broadcast_add", y, builder.constant([10]))})
+
+    def rule(builder, node, _):
+        return builder.op("broadcast_mul", *node.inputs, builder.constant([-1])) if node.op == "negative" else None
+
+    program = engines.Program(rewrite(graph, rule), {})
+    assert engines.evaluate(engines.Target(), program, {"x": np.array([3.0])})[0] == [7]
+
+
+def test_selu_has_the_right_gradient():
+    builder = GraphBuilder()
+    program = engines.Program(builder.build({"y": builder.op("LeakyReLU", builder.variable("x"), act_type="selu")}), {})
+    _, gradients = engines.ask(engines.Target(), "gradients", program, {"x": np.array([[-2.0, 1.0]])}, ["x"])
+    np.testing.assert_allclose(gradients["x"], [[1.0507 * 1.67326 * np.exp(-2), 1.0507]], rtol=1e-4)
