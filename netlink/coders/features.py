@@ -125,7 +125,7 @@ def fitted_feature(table: Table, name: str, *, chosen: bool) -> Feature | Unused
     is_named_identifier = bool(_IDENTIFIER_NAME.fullmatch(_name_words(name))) and not chosen
     if table.holds_numbers(name):
         numbers = cells.numbers[table.rows]
-        if not (is_named_identifier and not np.nansum(numbers % 1)):
+        if not (is_named_identifier and _are_whole(numbers[~np.isnan(numbers)])):
             numbers = table.numbers(name)[table.rows]
             reason = None if chosen else _against_numbers(name, numbers)
             return UnusedColumn(name, reason) if reason else _number_feature(name, numbers)
@@ -162,13 +162,17 @@ def _category_counts(table: Table, name: str) -> dict[str | None, int]:
     return +merged
 
 
+def _are_whole(numbers: Array) -> bool:
+    return numbers.dtype.kind != "f" or bool((numbers == np.floor(numbers)).all())
+
+
 def _against_numbers(name: str, numbers: Array) -> str | None:
     least, most = float(np.nanmin(numbers)), float(np.nanmax(numbers))
     if least == most and not np.isnan(numbers).any():
         return "it has one value"
     # Whole numbers this dense would repeat, if they measured anything.
     is_dense = len(numbers) > _FEW and len(numbers) - 1 <= most - least < 3 * len(numbers)
-    if is_dense and not np.sum(numbers % 1) and len(np.unique(numbers)) == len(numbers):
+    if is_dense and _are_whole(numbers) and len(np.unique(numbers)) == len(numbers):
         return None if _TIME_NAME.search(_name_words(name)) else COUNTER
     return None
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -79,10 +79,13 @@ class PictureColumn(Column):
     def _each(self, function: Callable[[int], T], rows: Sequence[int]) -> Iterator[tuple[int, T]]:
         """Each row with its result, in order. Pillow decodes and resizes without the interpreter's lock."""
         # A Pillow image loads itself on first use, which is not safe in two threads if it is listed twice.
-        threads = min(thread_count(), len(rows))
+        # No pool starts once the main thread has ended, as it may have in a server.
+        threads = min(thread_count(), len(rows)) if threading.main_thread().is_alive() else 1
         if threads < 2 or any(hasattr(self._pictures[row], "getexif") for row in rows):
             yield from zip(rows, map(function, rows), strict=True)
             return
+        from concurrent.futures import ThreadPoolExecutor
+
         step = max(1, min(_ROWS_PER_TASK, len(rows) // (4 * threads)))
         wave = 8 * threads * step  # bounds what is in flight, so that an error or Ctrl-C ends it soon
         with ThreadPoolExecutor(threads, "netlink-images") as pool:

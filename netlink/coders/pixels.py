@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from netlink.data.folders import is_path
-from netlink.data.numbers import as_array
+from netlink.data.numbers import as_array, extremes
 from netlink.errors import DataError
 from netlink.graph import Array
 from netlink.records import brief
@@ -88,7 +88,7 @@ def checked(batch: Array, what: str) -> Array:
         )
     if batch.dtype.kind == "b" or (batch.dtype.kind == "u" and batch.itemsize <= 2):
         return batch
-    least, most = batch.min(), batch.max()
+    least, most = extremes(batch)
     if batch.dtype.kind != "f":
         if least < 0 or most > 255:
             raise DataError(f"{what} has integers from {least} to {most}; pixels are 0 to 255, or uint16 to 65535.")

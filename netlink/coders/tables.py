@@ -22,6 +22,8 @@ from netlink.errors import DataError, OptionError
 from netlink.graph import Array
 from netlink.records import brief
 
+_SHOWN_COLUMNS = 100
+
 
 class TableEncoder(Encoder):
     """Turn a table's rows into vectors. NetTrain fits it to the training rows; print it to see what it decided.
@@ -103,7 +105,7 @@ class TableEncoder(Encoder):
             return True
         shape = leading_shape(value)
         if len(shape) == 1 and shape[0] and not _has_names(value):
-            return _has_names(next(iter(value))) or (len(self.names) == 1 and shape[0] not in self._row_forms)
+            return _has_names(next(iter(value))) or len(self.names) == 1 < shape[0]
         return len(shape) > 1 or shape == (0,)
 
     def column(self, values: Any, what: str) -> Column:
@@ -119,6 +121,8 @@ class TableEncoder(Encoder):
         width = min(30, max(map(len, rows)))
         lines = [f"a table of {len(rows):,} columns, encoded as {len(self.slots):,} numbers a row"]
         lines += [f"  {name:{width}}  {text.removeprefix('left out: it is the ')}" for name, text in rows.items()]
+        if len(rows) > _SHOWN_COLUMNS:
+            lines[_SHOWN_COLUMNS + 1 :] = [f"  and {len(rows) - _SHOWN_COLUMNS:,} more; `treatments` has them all"]
         if self.dropped_rows:
             lines.append(f"  dropped {self.dropped_rows:,} row{'s' * (self.dropped_rows > 1)} with no target")
         return "\n".join(lines)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from netlink.data.memory import cache_bytes, read_ahead
 from netlink.data.shapes import VARYING, Shape, fixed_size
 from netlink.graph import Array
 
@@ -62,6 +63,8 @@ class ArrayColumn(Column):
         return len(self.array)
 
     def take(self, rows: Array) -> Array:
+        if self.array.nbytes > cache_bytes():
+            read_ahead(self.array, rows)
         return self.array[rows]
 
 
@@ -104,6 +107,26 @@ class SequenceColumn(Column):
         return batch
 
 
+class ListColumn(Column):
+    """The user's own arrays, one for each example, where they are too many to copy end to end."""
+
+    def __init__(self, examples: Sequence[Array], *, varying: bool) -> None:
+        self._examples = examples
+        self.dtype = np.result_type(*{example.dtype for example in examples})
+        self.shape = (VARYING, *examples[0].shape[1:]) if varying else examples[0].shape
+        self.lengths = np.array([len(example) for example in examples], np.int64) if varying else None
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def take(self, rows: Array) -> Array:
+        steps = self.shape[0] if self.lengths is None else round_up(int(self.lengths[rows].max()))
+        batch = np.zeros((len(rows), steps, *self.shape[1:]), self.dtype)
+        for place, row in zip(batch, rows.tolist(), strict=True):
+            place[: len(self._examples[row])] = self._examples[row]
+        return batch
+
+
 class MappedColumn(Column):
     """Another column, changed by a function of a batch as each batch is taken."""
 
@@ -119,7 +142,11 @@ class MappedColumn(Column):
         return len(self._source)
 
     def take(self, rows: Array) -> Array:
-        return self._function(self._source.take(rows))
+        # A few small results may come from large sources, as when photos are reduced.
+        step = len(rows) if self._source.lengths is not None else _PART_BYTES // max(1, self._source.example_bytes) + 1
+        if len(rows) <= step:
+            return self._function(self._source.take(rows))
+        return np.concatenate([self.take(rows[start : start + step]) for start in range(0, len(rows), step)])
 
 
 def round_up(count: int) -> int:

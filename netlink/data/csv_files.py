@@ -6,6 +6,7 @@ import csv
 import gzip
 import re
 import warnings
+import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +24,7 @@ from netlink.graph import Array
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 100  # the header must be among these
+_SAMPLED_CELLS = 5000
 _LONGEST_LINE = 1 << 24
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 
@@ -41,7 +43,11 @@ def read_csv(path: Any, expected: Iterable[object]) -> Table:
     path = Path(path).expanduser()
     try:
         layout = _layout(path, {name_key(name) for name in expected})
-        frame = _parsed(path, layout, na_values=GAP_WORDS)
+        try:
+            frame = _parsed(path, layout, na_values=GAP_WORDS)
+        except (pd.errors.ParserError, pd.errors.ParserWarning):
+            _check_lines(path, layout)
+            raise
         mark = _decimal_mark(path, layout, frame)
         columns = {name: frame[name] for name in layout.names if name.strip() or frame[name].notna().any()}
         table = Table(
@@ -52,17 +58,16 @@ def read_csv(path: Any, expected: Iterable[object]) -> Table:
             is_file=True,
         )
         if any(_has_line_break(column) for column in columns.values()):
-            _check_quotes(path, layout)
+            _check_lines(path, layout)
         table = _without_repeated_headers(table)
         table = replace(table, rows=_data_rows(path, layout, table))
     except UnicodeDecodeError as error:
         raise DataError(
             f'{path} is not text in UTF-8. Save it as "CSV UTF-8", or read it with pandas and give the frame.'
         ) from error
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
-        _check_quotes(path, layout)
         raise DataError(f"{path} is not a regular table: {str(error).strip()}") from error
     if not len(table):
         raise DataError(f"{path} has a header but no rows: it is empty.")
@@ -104,7 +109,8 @@ def _layout(path: Path, expected: set[str]) -> Layout:
     if best[0][1]:
         check_names(filter(None, map(spelled, names)), str(path))
     # pandas needs distinct names, so a nameless column is called by as many spaces as its number.
-    unique = [name if spelled(name) and name not in names[:n] else " " * (n + 1) for n, name in enumerate(names)]
+    last = {name: n for n, name in enumerate(names)}
+    unique = [name if spelled(name) and last[name] == n else " " * (n + 1) for n, name in enumerate(names)]
     return best[1]._replace(names=unique)
 
 
@@ -129,7 +135,8 @@ def _parsed(path: Path, layout: Layout, **options: Any) -> Any:
 
 def _decimal_mark(path: Path, layout: Layout, frame: Any) -> str | None:
     """The file's mark. Unless it is surely a point, columns that pandas took for floats go back to being text."""
-    marks = _marks_in(zip(*(row for row in layout.sample if len(row) == len(layout.names)), strict=True))
+    sample = layout.sample[: 1 + _SAMPLED_CELLS // len(layout.names)]
+    marks = _marks_in(zip(*(row for row in sample if len(row) == len(layout.names)), strict=True))
     if marks == {"."}:
         return "."
     if layout.separator != ";" and "," not in marks:
@@ -154,7 +161,7 @@ def _has_line_break(column: Any) -> bool:
     return column.dtype.kind == "O" and any(isinstance(cell, str) and "\n" in cell for cell in column.unique())
 
 
-def _check_quotes(path: Path, layout: Layout) -> None:
+def _check_lines(path: Path, layout: Layout) -> None:
     """Name the line of a stray quote, which swallows the rows after it, or of a row with too many cells."""
     with _open(path) as file:
         reader = csv.reader(
@@ -170,6 +177,8 @@ def _check_quotes(path: Path, layout: Layout) -> None:
                     )
                 line = layout.skipped + reader.line_num + 1
         except csv.Error as error:
+            if "field limit" in str(error):  # the csv module's own, which pandas does not have
+                return
             raise DataError(
                 f"Line {line} of {path} has a quote that does not enclose a whole cell ({error}). "
                 "If quotes are plain text there, read it with pandas.read_csv(…, quoting=3) and give the frame."

@@ -67,6 +67,7 @@ def split_rows(count: int, fraction: float, classes: Array | None, seed: int) ->
     wanted = min(max(1, round(count * fraction)), count - 1)
     if classes is not None:
         _, kinds, sizes = np.unique(classes[order], return_inverse=True, return_counts=True)
+        wanted = max(1, min(wanted, count - len(sizes)))
         place = np.empty(count)
         place[np.argsort(kinds, kind="stable")] = np.arange(count) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         # Spreading each class evenly over 0..1 makes every leading part of the order a stratified sample.

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from netlink.data.columns import ArrayColumn, Column, SequenceColumn, SparseColumn
+from netlink.data.columns import ArrayColumn, Column, ListColumn, SequenceColumn, SparseColumn
 from netlink.data.shapes import Shape, describe, fits, is_varying
 from netlink.errors import DataError, ShapeError
 from netlink.graph import Array
 from netlink.records import brief
 
 LARGEST = float(np.finfo(np.float32).max)
+_BLOCK_BYTES = 4 << 20
+_COPIED_BYTES = 100 << 20  # a list of arrays up to this size is joined into one, from which batches come faster
 
 
 def numeric_column(values: Any, what: str, declared: Shape | None = None) -> Column:
@@ -24,9 +26,14 @@ def numeric_column(values: Any, what: str, declared: Shape | None = None) -> Col
     if is_sparse(values):
         matrix = values.tocsr()
         column, array = SparseColumn(matrix), matrix.data
+    elif _is_large_list(values):
+        examples, array = _uneven_examples(values, what, declared), None
+        varying = is_varying(declared) if declared else len(set(map(len, examples))) > 1
+        column = ListColumn(examples, varying=varying)
     elif (array := as_array(values, what)) is None:
         examples = _uneven_examples(values, what, declared)
-        column = SequenceColumn(np.concatenate(examples), np.array([len(example) for example in examples]))
+        array = np.concatenate(examples)
+        column = SequenceColumn(array, np.array([len(example) for example in examples]))
     elif declared and is_varying(declared) and array.ndim > 1:
         elements = array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
         column = SequenceColumn(elements, np.full(len(array), array.shape[1]))
@@ -40,7 +47,7 @@ def numeric_column(values: Any, what: str, declared: Shape | None = None) -> Col
     if 0 in column.shape or (column.lengths is not None and not column.lengths.all()):
         row = 0 if column.lengths is None else int(column.lengths.argmin())
         raise DataError(f"Example {row} of {what} is empty.")
-    _check_finite(column, column.elements if isinstance(column, SequenceColumn) else array, what)
+    _check_finite(column, array, what)
     return column
 
 
@@ -121,6 +128,21 @@ def check_indices(column: Column, count: int, what: str) -> None:
             )
 
 
+def extremes(array: Array) -> tuple[Any, Any]:
+    """The least and the greatest number, or NaN. It goes by blocks, so that a mapped file is read only once."""
+    step = max(1, _BLOCK_BYTES * len(array) // array.nbytes)
+    if len(array) <= step or not array.flags.c_contiguous:
+        return array.min(), array.max()
+    each = np.array([extremes(array[start : start + step]) for start in range(0, len(array), step)])
+    return each.min(), each.max()
+
+
+def _is_large_list(values: Any) -> bool:
+    if not (isinstance(values, list) and values and isinstance(values[0], np.ndarray) and values[0].ndim):
+        return False
+    return sum(getattr(value, "nbytes", 0) for value in values) > _COPIED_BYTES
+
+
 def _uneven_examples(values: Any, what: str, declared: Shape | None) -> list[Array]:
     examples: list[Array] = []
     may_vary = declared is None or is_varying(declared)
@@ -140,19 +162,23 @@ def _uneven_examples(values: Any, what: str, declared: Shape | None) -> list[Arr
     return examples
 
 
-def _check_finite(column: Column, numbers: Any, what: str) -> None:
-    # NaN fails both comparisons, and the extremes need no scratch array.
-    if numbers.dtype.kind != "f" or not numbers.size:
-        return
-    if float(numbers.min()) >= -LARGEST and float(numbers.max()) <= LARGEST:
+def _is_finite(numbers: Array) -> bool:
+    # NaN fails the comparison, and the extremes need no scratch array.
+    return not numbers.size or all(abs(float(extreme)) <= LARGEST for extreme in extremes(numbers))
+
+
+def _check_finite(column: Column, numbers: Array | None, what: str) -> None:
+    """`numbers` are all those of the column, if they are in one array."""
+    if column.dtype.kind != "f" or (numbers is not None and _is_finite(numbers)):
         return
     for start, part in column.parts():
+        if _is_finite(part):
+            continue
         wrong = ~(np.abs(part.astype(np.float64)) <= LARGEST)
-        if wrong.any():
-            position = tuple(np.argwhere(wrong)[0].tolist())
-            value = float(part[position])
-            found = "NaN" if np.isnan(value) else "an infinite value" if np.isinf(value) else f"{value:g}, too large,"
-            where = f" at position {', '.join(map(str, position[1:]))}" if position[1:] else ""
-            raise DataError(
-                f"Example {start + position[0]} of {what} holds {found}{where}. Fill it in, or leave that example out."
-            )
+        position = tuple(np.argwhere(wrong)[0].tolist())
+        value = float(part[position])
+        found = "NaN" if np.isnan(value) else "an infinite value" if np.isinf(value) else f"{value:g}, too large,"
+        where = f" at position {', '.join(map(str, position[1:]))}" if position[1:] else ""
+        raise DataError(
+            f"Example {start + position[0]} of {what} holds {found}{where}. Fill it in, or leave that example out."
+        )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from netlink.coders.classes import ClassDecoder, sorted_classes
+from netlink.coders.coder import Decoder
 from netlink.coders.images import are_pictures, encoder_for
 from netlink.coders.scalars import ScalarDecoder
 from netlink.coders.tables import TableEncoder
@@ -26,7 +27,7 @@ from netlink.nets.containers import sized
 from netlink.nets.evaluation import input_column, port_name
 from netlink.nets.net import Net
 from netlink.records import brief
-from netlink.training.objective import AUTOMATIC, Objective, Term, squashing, target_name
+from netlink.training.objective import AUTOMATIC, Objective, Term, ctc_decoder, squashing, target_name
 from netlink.training.tabular import features_by_port, is_table, remembered_target, table_ports
 
 
@@ -92,7 +93,7 @@ def completed(net: Net, inputs: Mapping[str, Column], targets: Mapping[str, Any]
             if isinstance(declared, ClassDecoder) and size == 2 and squashing(net.traced, port) == "sigmoid":
                 size = 1
             # Inside a NetMapOperator, a layer makes one element of the sequence.
-            net = sized(net, path, size[1:] if isinstance(size, tuple) and size[:1] == ("Varying",) else size)
+            net = sized(net, path, net.traced.element_shape(path, size) if isinstance(size, tuple) else size)
         if not isinstance(declared, tuple):
             net = net.changed(output={**net.output, port: declared})
     if net.traced.pending:
@@ -121,9 +122,11 @@ def _has_named_columns(values: Any) -> bool:
     return is_frame(values) and not all(isinstance(name, int) for name in getattr(values, "columns", [""]))
 
 
-def _output_for(net: Net, port: str, targets: Any, term: Term) -> ClassDecoder | ScalarDecoder | Shape | None:
+def _output_for(net: Net, port: str, targets: Any, term: Term) -> Decoder | Shape | None:
     """The decoder that the targets call for, else their shape if the net waits for one."""
     shape, ending, what = net.output_shapes[port], squashing(net.traced, port), _targets(port)
+    if decoder := ctc_decoder(term, targets, shape):
+        return decoder
     sample = np.asarray(positional(next(iter(np.asarray(targets) if is_frame(targets) else targets))))
     is_numeric = sample.dtype.kind in "biuf"
     is_single = rank_of(targets) == 1 or sample.shape == (1,)

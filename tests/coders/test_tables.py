@@ -86,7 +86,7 @@ def test_bad_rows_are_named(value, message):
 
 
 def test_one_feature():
-    encoder = TableEncoder().fitted({"x": [1, 3]})
+    encoder = TableEncoder().fitted({"x": [1, 3], "same": [0, 0]})
     assert encoder(3).tolist() == encoder([3]).tolist() == encoder(pd.Series({"x": 3})).tolist() == [1]
     assert encoder([1, 3]).tolist() == encoder(pd.Series([1, 3], [5, 4])).tolist() == [[-1], [1]]
 

@@ -1,5 +1,5 @@
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from netlink.data.batches import ShuffledBatches, batch_bounds
@@ -12,6 +12,7 @@ seeded = settings(derandomize=True, deadline=None, database=None)
 
 @seeded
 @given(st.lists(st.integers(1, 60), min_size=2, max_size=6), st.floats(0.05, 0.95), st.integers(0, 99))
+@example([1, 2], 0.5, 0)
 def test_a_split_of_sorted_classes_is_stratified_and_keeps_every_class(sizes, fraction, seed):
     classes = np.repeat(np.arange(len(sizes)), sizes)
     kept, held = split_rows(len(classes), fraction, classes, seed)

@@ -7,6 +7,7 @@ from PIL import Image
 
 import netlink as nl
 from netlink.coders import pictures
+from netlink.data import columns, numbers
 from netlink.data.folders import class_folders
 
 RANDOM = np.random.default_rng(0)
@@ -118,7 +119,8 @@ def test_torch_tensors():
         train(classifier(), torch.utils.data.DataLoader(torch.utils.data.TensorDataset(inputs, targets)))
 
 
-def test_a_memory_mapped_array_is_never_loaded_whole(tmp_path):
+def test_a_memory_mapped_array_is_never_loaded_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(columns, "cache_bytes", lambda: 0)
     inputs = np.memmap(tmp_path / "big", np.float32, "w+", shape=(3000, 25_000))
     labels = np.arange(3000) // 1500
     inputs[:, 0] = labels * 20 - 10
@@ -131,6 +133,26 @@ def test_a_memory_mapped_array_is_never_loaded_whole(tmp_path):
         tracemalloc.stop()
     assert peak < inputs.nbytes / 3
     np.testing.assert_array_equal(decided, labels)
+
+
+@pytest.mark.parametrize("lengths", [[3] * 4, [3, 1, 9, 2]])
+def test_a_large_list_of_arrays_is_not_copied_and_reads_the_same(monkeypatch, lengths):
+    examples = [RANDOM.normal(size=(length, 2)) for length in lengths]
+    copied = numbers.numeric_column(examples, "the input")
+    monkeypatch.setattr(numbers, "_COPIED_BYTES", 0)
+    listed = numbers.numeric_column(examples, "the input")
+    assert list(listed.identity()) == list(copied.identity())
+    examples[2][1, 0] = np.nan
+    assert np.isnan(listed.take(np.array([2]))[0, 1, 0])
+    with pytest.raises(nl.DataError, match="Example 2 of the input holds NaN at position 1, 0"):
+        numbers.numeric_column(examples, "the input")
+
+
+def test_a_bad_number_is_found_in_any_block():
+    inputs = np.zeros((3000, 1000), np.float32)
+    inputs[2000, 7] = np.nan
+    with pytest.raises(nl.DataError, match="Example 2000 of the input holds NaN at position 7"):
+        numbers.numeric_column(inputs, "the input")
 
 
 def batches(size=50):

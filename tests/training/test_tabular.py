@@ -111,6 +111,22 @@ def test_a_frame_of_inputs_is_matched_by_name_too():
     assert list(net(frame[["coat", "length"]])) == list(frame.kind)
 
 
+def test_a_declared_table_encoder_is_fitted_and_a_checkpoint_resumes(tmp_path):
+    net = nl.NetChain([3, nl.SoftmaxLayer()], input=nl.NetEncoder.table(["Length"]))
+    train(net, pets(), 1, target="kind", checkpoint=tmp_path)
+    resumed = train(net, pets(), 3, target="kind", checkpoint=tmp_path)
+    assert resumed.encoder("Input").slots == ["length"]
+    np.testing.assert_equal(resumed.arrays, train(net, pets(), 3, target="kind").arrays)
+
+
+def test_text_and_numbers_go_to_ports_of_their_own():
+    layers = {"words": [nl.EmbeddingLayer(2), nl.SequenceLastLayer()], "join": nl.CatenateLayer(), "out": 1}
+    edges = [(nl.NetPort("Text"), "words", "join"), (nl.NetPort("Facts"), "join", "out")]
+    net = nl.NetGraph(layers, edges, input={"Text": nl.NetEncoder.tokens()})
+    net = train(net, pets(), 60, target="mass", features={"Text": "coat", "Facts": ["length"]}, learning_rate=0.03)
+    assert net({"Text": "long", "Facts": {"length": 50}}) == pytest.approx(55_900, abs=50)
+
+
 def test_a_column_for_each_output():
     layers = {"body": [16, nl.Ramp], "kind": [3, nl.SoftmaxLayer()], "mass": 1}
     net = nl.NetGraph(layers, [("body", "kind", nl.NetPort("Kind")), ("body", "mass", nl.NetPort("Mass"))])
