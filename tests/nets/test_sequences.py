@@ -134,3 +134,11 @@ def test_moving_statistics_leave_out_padding_and_can_be_frozen():
     some = (sequences[:2], data[1][:2])
     frozen = nl.NetTrain(trained, some, max_training_rounds=1, learning_rate_multipliers={0: 0}, progress=False)
     assert frozen.training.round_losses[0] == pytest.approx(np.mean((trained(some[0]) - some[1]) ** 2), rel=1e-4)
+
+
+def test_the_last_of_a_fixed_length_keeps_its_gradient_when_later_layers_use_scratch_memory():
+    def reference(arrays, x):
+        return softmax(x[-1] @ x[-1].T) @ x[-1]
+
+    attention = nl.NetGraph({"it": nl.AttentionLayer("Dot")}, [(INPUT, ["it"] * 3)])
+    check_layer(nl.NetChain([nl.SequenceLastLayer(), attention]), [(3, 3, 3)], reference)

@@ -123,7 +123,12 @@ def swapped(scope: Scope, value: Value, rank: int) -> Value:
 def last(scope: Scope, x: Tensor) -> Tensor:
     is_swapped = scope.node(x.value).op == "transpose"
     value = swapped(scope, x.value, len(x.sizes) + 1) if is_swapped else x.value
-    return Tensor(_by_length(scope, "SequenceLast", value, x.lengths, axis=int(not is_swapped)), x.sizes[1:])
+    axis = int(not is_swapped)
+    if x.lengths is not None:
+        return Tensor(_by_length(scope, "SequenceLast", value, x.lengths, axis=axis), x.sizes[1:])
+    # Given no lengths, MXNet's SequenceLast takes them for its gradient from memory that it never set.
+    final = scope.op("slice_axis", value, axis=axis, begin=x.sizes[0] - 1, end=x.sizes[0])
+    return Tensor(scope.op("squeeze", final, axis=axis), x.sizes[1:])
 
 
 def reverse(scope: Scope, x: Tensor) -> Tensor:
