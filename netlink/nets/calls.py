@@ -99,7 +99,7 @@ class Evaluation:
             for port in filter(part.decoder, part.output_ports):
                 part = part.replace(port, None)
             _keep(self._beginnings, repr(key), part)
-        if len(part.input_ports) < len(self._ports):
+        if 0 < len(part.input_ports) < len(self._ports):
             given = self._as_mapping(inputs)
             inputs = {port: given[port] for port in given if port in part.input_ports or port not in self._ports}
         return part(inputs, **options)
@@ -169,7 +169,7 @@ class Evaluation:
         for port, encoder in self._encoders.items():
             values = columns[port]
             if not is_batch:
-                values = values[None] if encoder is None and type(values) is np.ndarray else [values]
+                values = values[None] if encoder is None and _is_array(values) else [values]
             encoded[port] = input_column(self._net, port, values)
         return Dataset(encoded)
 
@@ -206,6 +206,11 @@ def _keep(kept: dict[Any, Any], key: object, value: Any) -> Any:
     if len(kept) >= _KEPT_PROGRAMS:
         kept.clear()
     return kept.setdefault(key, value)
+
+
+def _is_array(value: Any) -> bool:
+    """In a list, a masked array would lose its mask."""
+    return type(value) is np.ndarray or isinstance(value, np.ma.MaskedArray)
 
 
 def _unfit(port: str, shape: Shape, value: Any) -> ShapeError:

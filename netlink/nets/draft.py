@@ -24,7 +24,7 @@ class Draft:
 
     def __init__(self, net: Wired) -> None:
         self.net = net
-        self.layers = {name: bare(layer) for name, layer in net.layers.items()}
+        self.layers = {name: bare(layer) for name, layer in net.separable_children.items()}
         self.feeding = {name: dict(sources) for name, sources in net.wiring.feeding.items()}
         self.results = dict(net.wiring.results)
         self.input: dict[str, Any] = {port: net.input.get(port) for port in net.input_ports}
@@ -66,9 +66,10 @@ class Draft:
                     sources[port] = bypass[source]
         for name, sources in self.feeding.items():
             for gone in {end.layer for end in sources.values() if end.layer is not None and end.layer in names}:
-                if not ancestors(self.net.wiring.feeding, [gone]) <= set(names):
+                feeding = self.net.wiring.feeding
+                if not feeding[gone] or not ancestors(feeding, [gone]) <= set(names):
                     raise ShapeError(
-                        f'Layer "{name}" reads "{gone}", which has several ports, so nothing can stand in for it. '
+                        f'Layer "{name}" reads "{gone}", which has several ports or no input, so nothing can stand in for it. '
                         "Use `replace`, or drop both."
                     )
         read = {end for sources in (*self.feeding.values(), self.results) for end in sources.values()}
@@ -109,12 +110,18 @@ class Draft:
                 if match is None or layer.decoder(match):
                     self.output.pop(port, None)
 
-    def replace_edited(self, name: str, part: Net) -> None:
-        """Put back a part that was cut out and edited. Where it ends the net, its ends are the net's."""
+    def replace_edited(self, name: str, part: Net, *, is_cut: bool = False) -> None:
+        """Put back a part that was taken out and edited. Where it ends the net, its ends are the net's.
+
+        `is_cut` says that it now starts further in, and so no longer reads what other layers may still read.
+        """
         before = self.net[name]
         self.replace(name, bare(part))
+        others = {end for reader, sources in self.feeding.items() if reader != name for end in sources.values()}
         for port, source in self.feeding[name].items():
-            if source.layer is None and part.input.get(port) != before.input.get(port):
+            if source in others and is_cut:
+                self.feeding[name][port] = self._new_input(name, part.input.get(port))
+            elif source.layer is None and source not in others and part.input.get(port) != before.input.get(port):
                 self.input[source.port] = part.input.get(port)
         for port, source in self.results.items():
             if source.layer == name and source.port not in part.output:

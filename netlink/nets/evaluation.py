@@ -137,7 +137,7 @@ def batches(dataset: Dataset, trace: Trace, batch_size: int | None) -> Iterator[
 
 def _feeds(dataset: Dataset, plan: list[Batch], dtype: DTypeLike) -> Iterator[Feed]:
     """Make each feed while the engine works on the one before."""
-    feed = dataset.feed(plan[0][0], dtype)
+    feed: Feed = dataset.feed(plan[0][0], dtype)
     with ExitStack() as stack:
         thread = None
         for positions, _ in plan[1:]:

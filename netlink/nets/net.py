@@ -243,6 +243,14 @@ class Net(Operable, Record, ABC):
             )
         return self._with_values(by_prefix, "")
 
+    @cached_property
+    def separable_children(self) -> Mapping[str, Net]:
+        """Its parts, each holding the arrays that it shares with others, so that it can do without them."""
+        sharing = [(prefix, part) for _, prefix, part in self.walk() if prefix.startswith("@")]
+        held = {prefix: part.values for prefix, part in sharing if part.values}
+        lacking = {prefix: held[prefix] for prefix, part in sharing if prefix in held and not part.values}
+        return self._with_values(lacking, "").children if lacking else self.children
+
     def with_part(self, path: Path, part: Net) -> Any:
         """Put another net at a path."""
         if not path:

@@ -13,7 +13,7 @@ Key = Any
 """A position from 0, a name, or a path of those: ("block", 0) or "block/0"."""
 
 
-class UnknownPart(OptionError, KeyError, IndexError):
+class UnknownPartError(OptionError, KeyError, IndexError):
     """A key names nothing in the net."""
 
     __str__ = OptionError.__str__  # KeyError's would put the message in quotes
@@ -41,8 +41,8 @@ def is_position(step: Any) -> bool:
     return isinstance(step, numbers.Integral) and not isinstance(step, bool)
 
 
-def unknown_part(kind: str, step: Any, names: Sequence[str]) -> UnknownPart:
+def unknown_part(kind: str, step: Any, names: Sequence[str]) -> UnknownPartError:
     if not names:
-        return UnknownPart(f"The {kind} has no parts, so it has no {brief(step)}.")
+        return UnknownPartError(f"The {kind} has no parts, so it has no {brief(step)}.")
     advice = f"Its positions are 0 to {len(names) - 1}." if is_position(step) else suggest(step, names)
-    return UnknownPart(f"The {kind} has no layer {brief(step)}. {advice}")
+    return UnknownPartError(f"The {kind} has no layer {brief(step)}. {advice}")

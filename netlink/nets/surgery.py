@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from netlink.errors import OptionError, suggest
+from netlink.errors import OptionError, ShapeError, suggest
 from netlink.nets.chain import NetChain
 from netlink.nets.containers import Wired, as_net, named_layers
 from netlink.nets.draft import Draft, Entry, bare, unused
 from netlink.nets.net import Net, check_name
-from netlink.nets.paths import Key, UnknownPart, is_position, key_of, steps_of
+from netlink.nets.paths import Key, UnknownPartError, is_position, key_of, steps_of
 from netlink.nets.wiring import End
 from netlink.records import brief
 
@@ -19,7 +19,7 @@ def extract(net: Net, key: Key) -> Any:
     step, *rest = steps_of(key)
     if not net.children and isinstance(name := key_of([step, *rest]), str) and net.values:
         if name not in net.values:
-            raise UnknownPart(f"The {type(net).__name__} has no array {name!r}. {suggest(name, net.values)}")
+            raise UnknownPartError(f"The {type(net).__name__} has no array {name!r}. {suggest(name, net.values)}")
         return net.values[name]
     if isinstance(step, slice):
         names = _sliced(net, step)
@@ -46,7 +46,10 @@ def take(net: Net, first: Key | None, last: Key | None) -> Net:
         if begin or end:
             ends = (key_of(begin), key_of(end) if end else -1) if begin else (key_of(end or ()),)
             part = net[name]
-            draft.replace_edited(name, take(part, ends[0], None) if not end and part.children else part.take(*ends))
+            taken = take(part, ends[0], None) if part.children and not end else part.take(*ends)
+            draft.replace_edited(name, taken, is_cut=not _is_start(part, begin))
+    if any(inside_stop.values()):
+        draft.keep(None, list(inside_stop))  # a part that was cut short may need fewer of its inputs
     return draft.built()
 
 
@@ -109,8 +112,13 @@ def replace(net: Net, key: Key, new: Any) -> Net:
     layer = as_net(new, f"The new layer {name}")
     if not isinstance(net, Wired):
         return net.with_part((name,), layer)
-    draft = Draft(net)
+    draft, fed = Draft(net), net.wiring.feeding[name].values()
     draft.replace(name, layer)
+    if any(end.layer is not None and end not in draft.feeding[name].values() for end in fed):
+        raise ShapeError(
+            f'Layer "{name}" has {len(fed)} inputs, and a {type(layer).__name__} cannot take them all. '
+            "Choose a layer that can, or `drop` the others first."
+        )
     return draft.built()
 
 
@@ -155,7 +163,7 @@ def rename(net: Net, names: Mapping[Key, str]) -> Net:
 
 def _cut_out(net: Net, name: str) -> Net:
     """A part that knows the shapes that reach it, and has the net's coders where it is at the net's ends."""
-    part = bare(net.children[name])
+    part = bare(net.separable_children[name])
     inputs: dict[str, Any] = {port: tensor.shape for port, tensor in net.traced.inputs.get((name,), {}).items()}
     outputs = dict(part.output)
     if isinstance(net, Wired):
@@ -202,6 +210,14 @@ def _last_steps(net: Net, key: Key) -> tuple[Any, ...]:
     if isinstance(net, Wired) and isinstance(step, str) and step not in net and step in net.wiring.results:
         step = net.wiring.results[step].layer
     return net.name_of(step), *rest
+
+
+def _is_start(net: Net, steps: Sequence[Any]) -> bool:
+    """Whether the layer at a path reads the net's own inputs."""
+    if not steps or not isinstance(net, Wired):
+        return not steps
+    name = net.name_of(steps[0])
+    return all(end.layer is None for end in net.wiring.feeding[name].values()) and _is_start(net[name], steps[1:])
 
 
 def _sliced(net: Net, span: slice) -> list[str]:

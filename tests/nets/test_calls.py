@@ -109,6 +109,7 @@ def test_bad_ports_are_named(joined, inputs, words):
         ([[1, 2, 3, 4], [1, 2]], "example 1"),
         (np.array([1, 2, np.nan, 4]), "NaN"),
         (np.array([1, 2, 1e300, 4]), "too large"),
+        (np.ma.masked_array([1, 2, 3, 4], [0, 1, 0, 0]), "masked"),
         ("text", "encoder"),
         (None, "None"),
         ({"input": [1, 2, 3, 4]}, "Did you mean 'Input'"),

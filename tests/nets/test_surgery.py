@@ -267,6 +267,29 @@ def test_a_graph_s_layers_are_dropped_inserted_and_replaced(residual):
         residual.insert("sum", nl.Ramp)
 
 
+def test_a_cut_inside_a_block_is_not_mistaken_for_the_branch_around_it():
+    layers = {"first": nl.Ramp, "block": [nl.Tanh, nl.Ramp], "sum": nl.TotalLayer()}
+    net = nl.NetGraph(layers, [("first", "block"), (["first", "block"], "sum")], input=1)
+    assert net.take("block/0", "sum").input_ports == ("Input",)
+    assert net.take("block/1", "sum")({"Input": [1], "block": [10]}) == 11
+    assert net.drop("first").drop("block/0")([3]) == 6
+    with pytest.raises(nl.ShapeError, match="cannot take them all"):
+        net.replace("sum", nl.Ramp)
+
+
+def test_take_leaves_out_what_only_the_rest_of_a_block_needs():
+    block = nl.NetGraph([nl.Ramp, nl.CatenateLayer()], [(NetPort("p"), 0), ([0, NetPort("q")], 1)])
+    net = nl.NetGraph({"a": nl.Ramp, "b": nl.Tanh, "block": block}, [(["a", "b"], "block")], input=1)
+    assert list(net.take("block/0").layers) == ["a", "block"]
+    assert net.activation([2], "block/0") == 2
+
+
+def test_a_dropped_array_does_not_become_an_input():
+    net = nl.NetGraph([nl.Ramp, nl.NetArrayLayer(2), nl.TotalLayer()], [([0, 1], 2)], input=2)
+    with pytest.raises(nl.ShapeError, match="nothing can stand in"):
+        net.drop(1)
+
+
 def test_one_head_of_a_graph(two_heads):
     assert two_heads.drop("size") == two_heads.take("kind") == two_heads.take("Kind")
     assert list(two_heads.take("Kind")(X)) == list(two_heads(X)["Kind"])
@@ -277,8 +300,8 @@ def test_one_head_of_a_graph(two_heads):
 
 def test_a_graph_keeps_the_order_of_its_ports_and_inputs():
     edges = [(NetPort("x"), "cat"), (NetPort("y"), "t"), (NetPort("z"), "cat"), ("t", "cat")]
-    net = nl.NetGraph([nl.CatenateLayer(), nl.Ramp], [], input=1).rename({0: "cat", 1: "t"}).layers
-    net = nl.NetGraph(net, edges, input=dict.fromkeys("xyz", 1)).insert("t", nl.Ramp).rename("cat", "joined")
+    layers = {"cat": nl.CatenateLayer(), "t": nl.Ramp}
+    net = nl.NetGraph(layers, edges, input=dict.fromkeys("xyz", 1)).insert("t", nl.Ramp).rename("cat", "joined")
     assert net.input_ports == ("x", "y", "z")
     assert net({"x": [1], "y": [2], "z": [3]}).tolist() == [1, 3, 2]
 
