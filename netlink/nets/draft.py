@@ -69,8 +69,8 @@ class Draft:
                 feeding = self.net.wiring.feeding
                 if not feeding[gone] or not ancestors(feeding, [gone]) <= set(names):
                     raise ShapeError(
-                        f'Layer "{name}" reads "{gone}", which has several ports or no input, so nothing can stand in for it. '
-                        "Use `replace`, or drop both."
+                        f'Layer "{name}" reads "{gone}", which has several ports or no input, '
+                        "so nothing can stand in for it. Use `replace`, or drop both."
                     )
         read = {end for sources in (*self.feeding.values(), self.results) for end in sources.values()}
         for port, end in list(self.results.items()):
