@@ -17,7 +17,8 @@ from netlink.devices.placement import Device, InWorker, Placement, on_cpu
 from netlink.devices.problems import Fault, Problem, is_out_of_memory, warn_every_time
 from netlink.devices.request import Request
 from netlink.devices.selftest import exercises_for
-from netlink.engine import Feed, Program, Target, Worker, borrow, evaluate
+from netlink.engine import Feed, Program, Target, Worker, borrow
+from netlink.engine.worker import BACKEND
 from netlink.errors import EngineError
 from netlink.graph import Array
 
@@ -99,38 +100,54 @@ class OnCards(Placement):
         return _fallen_back(self._request, problem, doing, self.cpu)
 
     def evaluate(self, program: Program, feed: Feed) -> list[Array]:
-        if not self.fallback_reason:
-            try:
-                with trust.proven_worker(self.cards[0], exercises_for(program.graph), borrow, self._progress) as worker:
-                    return self.evaluate_in(worker, program, feed)
-            except Fault as fault:
-                problem = fault.problem
-            cpu = self.give_up(problem, "evaluating")
-            self.target, self.device, self.fallback_reason = cpu.target, cpu.device, cpu.fallback_reason
-        return super().evaluate(program, feed)
+        outputs = self._on_card(program, lambda worker: self.evaluate_in(worker, program, feed))
+        return outputs or super().evaluate(program, feed)
+
+    def gradient(self, program: Program, feed: Feed, variable: str) -> Array:
+        def on_card(worker: Worker) -> list[Array]:
+            slopes = worker.call(BACKEND, "gradients", program, feed, [variable])[1][variable]
+            return self._checked(worker, program, [slopes], lambda cpu: [cpu.gradient(program, feed, variable)])
+
+        outputs = self._on_card(program, on_card)
+        return outputs[0] if outputs else super().gradient(program, feed, variable)
+
+    def _on_card(self, program: Program, work: Callable[[Worker], list[Array]]) -> list[Array] | None:
+        """None once the card has failed: this placement is then the CPU."""
+        if self.fallback_reason:
+            return None
+        try:
+            with trust.proven_worker(self.cards[0], exercises_for(program.graph), borrow, self._progress) as worker:
+                return work(worker)
+        except Fault as fault:
+            problem = fault.problem
+        cpu = self.give_up(problem, "evaluating")
+        self.target, self.device, self.fallback_reason = cpu.target, cpu.device, cpu.fallback_reason
+        return None
 
     def evaluate_in(self, worker: Worker, program: Program, feed: Feed) -> list[Array]:
         """A batch that does not fit is evaluated in halves."""
         rows = len(next(iter(feed.values())))
         if rows <= self._most_rows:
             try:
-                return self._checked(worker, program, feed)
+                outputs = worker.evaluate(program, feed)
+                return self._checked(worker, program, outputs, lambda cpu: cpu.evaluate(program, feed))
             except EngineError as error:
                 if rows < 2 or worker.sound or not worker.alive or not is_out_of_memory(error):
                     raise
             self._most_rows = (rows + 1) // 2
             worker.free_card()
         halves = [{name: np.array_split(array, 2)[half] for name, array in feed.items()} for half in range(2)]
-        outputs = [self.evaluate_in(worker, program, half) for half in halves]
-        return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+        parts = zip(*(self.evaluate_in(worker, program, half) for half in halves), strict=True)
+        return list(map(np.concatenate, parts))
 
-    def _checked(self, worker: Worker, program: Program, feed: Feed) -> list[Array]:
+    def _checked(
+        self, worker: Worker, program: Program, outputs: list[Array], redo: Callable[[Placement], list[Array]]
+    ) -> list[Array]:
         """A broken card gives zeros or NaN without complaint, so the CPU has the last word on those."""
-        outputs = worker.evaluate(program, feed)
         doubtful = [at for at, output in enumerate(outputs) if not (output.any() and np.isfinite(output).all())]
         if not doubtful:
             return outputs
-        expected = evaluate(self.cpu, program, feed)
+        expected = redo(Placement(self.cpu))
         if program.precision == "Mixed":  # 16 bits may overflow or underflow on a sound card
             trust.check(worker, self.cards[0], exercises_for(program.graph))
             return expected

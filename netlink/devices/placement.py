@@ -10,7 +10,7 @@ from typing import Any
 from netlink import resources
 from netlink.devices.problems import Problem
 from netlink.devices.request import parse_request
-from netlink.engine import Feed, Program, Target, Worker, evaluate
+from netlink.engine import Feed, Program, Target, Worker, ask, evaluate
 from netlink.errors import Reason
 from netlink.graph import Array
 from netlink.resources.selection import CPU_ENGINE, cpu_paclets
@@ -50,6 +50,10 @@ class Placement:
 
     def evaluate(self, program: Program, feed: Feed) -> list[Array]:
         return evaluate(self.target, program, feed)
+
+    def gradient(self, program: Program, feed: Feed, variable: str) -> Array:
+        """That of the sum of the program's one output."""
+        return ask(self.target, "gradients", program, feed, [variable])[1][variable]
 
 
 class InWorker(Placement):

@@ -15,7 +15,7 @@ from netlink.graph import Array, Graph
 VERSION = 1  # raise it when the test changes, so that remembered passes lapse
 
 _TOLERANCE = 3e-4  # of the largest number in an array; sound 32-bit engines stay under a tenth of it
-_STEPS = 3
+_STEPS = 4  # the bridge takes two plainly, and replays a captured graph for the others
 _RATE = 0.1
 # With so large an epsilon, a step follows the size of its gradient and not only the sign.
 _RULE = UpdateRule("adam", momentum=0.9, decay=0.99, epsilon=0.1)

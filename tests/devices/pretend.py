@@ -104,6 +104,10 @@ class Card(Wrapper):
     def evaluator(self, program):
         return Evaluator(self.inner.evaluator(program), self, "y" not in program.inputs)
 
+    def gradients(self, *arguments):
+        output, gradients = self.inner.gradients(*arguments)
+        return output, {name: gradient * (self.kind != "no gradients") for name, gradient in gradients.items()}
+
     def free_cached_memory(self):
         log("free")
         self.inner.free_cached_memory()

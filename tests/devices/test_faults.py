@@ -8,7 +8,7 @@ import pytest
 
 import netlink as nl
 from netlink import resources
-from netlink.devices import gpus, trust
+from netlink.devices import gpus, place, trust
 from netlink.devices.machine import PyTorch
 from netlink.engine import pool
 from netlink.training import guards
@@ -162,6 +162,14 @@ def test_a_fault_in_evaluation_gives_the_right_result_and_one_warning(card, faul
     with pytest.warns(nl.DeviceFallbackWarning, match="evaluating on the CPU") as caught:
         np.testing.assert_array_equal(DOUBLE(x, target_device="GPU", batch_size=2), 2 * x)
     assert len(caught) == 1
+
+
+def test_a_gradient_is_guarded_too(card):
+    program = DOUBLE.evaluation.compile({"Input": (1,)}).program
+    assert place("GPU").gradient(program, {"Input": np.ones((1, 1))}, "Input") == 2
+    card.breaks("no gradients")
+    with pytest.warns(nl.DeviceFallbackWarning, match="all zeros"):
+        assert place("GPU").gradient(program, {"Input": np.ones((1, 1))}, "Input") == 2
 
 
 def test_true_zeros_in_evaluation_are_no_fault(card):
