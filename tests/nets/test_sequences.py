@@ -140,5 +140,5 @@ def test_the_last_of_a_fixed_length_keeps_its_gradient_when_later_layers_use_scr
     def reference(arrays, x):
         return softmax(x[-1] @ x[-1].T) @ x[-1]
 
-    attention = nl.NetGraph({"it": nl.AttentionLayer("Dot")}, [(INPUT, ["it"] * 3)])
+    attention = nl.NetGraph({"it": nl.AttentionLayer("Dot")}, [([INPUT] * 3, "it")])
     check_layer(nl.NetChain([nl.SequenceLastLayer(), attention]), [(3, 3, 3)], reference)

@@ -75,13 +75,18 @@ def test_convolution(shape, kernel, options, expected):
         ((3, 3, 4), 4, {"stride": 2, "padding": "Same"}, {"padding": (1, 1)}),
         ((16, 3, 4), 3, {"stride": 2, "padding": "Same"}, {"padding": (0, 1)}),
         ((6, 3, 3), (2, 3), {"groups": 2, "dilation": 2}, {}),
-        ((2, 2, 3, 2), 2, {"stride": 2}, {}),
+        ((2, 2, 3, 2), 2, {"stride": 2, "dilation": 3}, {}),
+        ((32, 3, 2), 1, {"stride": 3, "groups": 4}, {}),
     ],
     ids=str,
 )
 def test_deconvolution(shape, kernel, options, expected):
     layer = nl.DeconvolutionLayer(4, kernel, **options)
-    check_layer(layer, [shape], lambda a, x: deconvolve(a, x, **options | expected), real64=len(shape) < 4)
+    check_layer(layer, [shape], lambda a, x: deconvolve(a, x, **options | expected))
+
+
+def test_deconvolution_to_one_channel():
+    check_layer(nl.DeconvolutionLayer(1, 4, stride=2), [(16, 3, 3)], lambda a, x: deconvolve(a, x, 2))
 
 
 @pytest.mark.parametrize(

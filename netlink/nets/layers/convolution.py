@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY
 from math import inf, prod
 from typing import Any
+
+import numpy as np
 
 from netlink.data.shapes import VARYING, Shape
 from netlink.errors import OptionError
@@ -42,10 +45,8 @@ class KernelLayer(WindowLayer):
             raise Misfit(f"channels that can be split into {self.groups} groups")
         return window
 
-    def operator(self, scope: Scope, op: str, x: Value, arrays: Arrays, window: Window) -> Value:
-        geometry = {"kernel": window.kernel, "stride": window.stride, "pad": window.even_padding}
-        options = {"num_filter": self.channels, "num_group": self.groups, "no_bias": not self.biases}
-        return scope.op(op, x, *arrays.values(), **geometry, dilate=window.dilation, **options)
+    def convolved(self, scope: Scope, x: Value, arrays: Iterable[Value], **attrs: Any) -> Value:
+        return scope.op("Convolution", x, *arrays, **attrs, num_group=self.groups, no_bias=not self.biases)
 
 
 class ConvolutionLayer(KernelLayer):
@@ -63,7 +64,11 @@ class ConvolutionLayer(KernelLayer):
 
     def slide(self, scope: Scope, arrays: Arrays, x: Tensor, window: Window) -> Tensor:
         value, positions = self.extended(scope, x, window)
-        return Tensor(self.operator(scope, "Convolution", value, arrays, window), (self.channels, *positions))
+        geometry = {"kernel": window.kernel, "stride": window.stride, "pad": window.even_padding}
+        value = self.convolved(
+            scope, value, arrays.values(), **geometry, dilate=window.dilation, num_filter=self.channels
+        )
+        return Tensor(value, (self.channels, *positions))
 
 
 class DeconvolutionLayer(KernelLayer):
@@ -88,18 +93,44 @@ class DeconvolutionLayer(KernelLayer):
         return totals
 
     def slide(self, scope: Scope, arrays: Arrays, x: Tensor, window: Window) -> Tensor:
+        """MXNet's own operator fails or crashes for many shapes, such as one output channel.
+
+        So a convolution computes a channel for each phase of the stride, and the phases are then interleaved.
+        """
         if VARYING in window.sizes:
             raise Misfit("an array of a fixed shape")
-        value, sizes = self.operator(scope, "Deconvolution", x.value, arrays, window), []
-        for axis, (size, span, stride, (before, after)) in enumerate(
-            zip(window.sizes, window.spans, window.stride, window.padding, strict=True), 2
-        ):
-            sizes.append((size - 1) * stride + span - before - after)
-            if sizes[-1] < 1:
-                raise Misfit("an array of which something is left after its padding is cut")
-            if before != after:
-                value = scope.op("slice_axis", value, axis=axis, begin=before, end=before + sizes[-1])
-        return Tensor(value, (self.channels, *sizes))
+        strides, (before, after) = np.array(window.stride), np.transpose(window.padding)
+        ends = (np.array(window.sizes) - 1) * strides + window.spans - after
+        if (ends <= before).any():
+            raise Misfit("an array of which something is left after its padding is cut")
+        kernel = -(-np.array(window.spans) // strides)
+        phases, positions = prod(window.stride), (window.sizes + kernel - 1).tolist()
+        weights = self._by_phase(scope, arrays["weights"], window, kernel.tolist())
+        biases = [scope.op("repeat", arrays["biases"], repeats=phases, axis=0)] if self.biases else []
+        geometry = {"kernel": kernel.tolist(), "pad": (kernel - 1).tolist(), "num_filter": self.channels * phases}
+        value = self.convolved(scope, x.value, [weights, *biases], **geometry)
+        for axis, stride in reversed(list(enumerate(window.stride))):
+            if stride > 1:
+                parts = (-1, stride, prod(positions[: axis + 1]), prod(positions[axis + 1 :]))
+                value = scope.op("transpose", scope.op("Reshape", value, shape=parts), axes=(0, 2, 1, 3))
+                positions[axis] *= stride
+        value = scope.op("Reshape", value, shape=(-1, self.channels, *positions))
+        if before.any() or ends.tolist() != positions:
+            value = scope.op("slice", value, begin=(0, 0, *before.tolist()), end=(None, None, *ends.tolist()))
+        return Tensor(value, (self.channels, *(ends - before).tolist()))
+
+    def _by_phase(self, scope: Scope, weights: Value, window: Window, kernel: list[int]) -> Value:
+        """The weights of that convolution."""
+        taps = prod(window.kernel)
+        offsets = np.indices(window.kernel).reshape(-1, taps) * np.array(window.dilation)[:, None]
+        steps, phase = np.divmod(offsets, np.array(window.stride)[:, None])
+        places = np.zeros((*window.stride, *kernel, taps), np.float32)
+        places[(*phase, *(-1 - steps), np.arange(taps))] = 1
+        rows, matrix = scope.op("Reshape", weights, shape=(-1, taps)), scope.graph.constant(places.reshape(-1, taps))
+        placed = scope.op("FullyConnected", rows, matrix, num_hidden=places.size // taps, no_bias=True)
+        inputs = window.channels // self.groups
+        grouped = scope.op("Reshape", placed, shape=(self.groups, inputs, -1, prod(kernel)))
+        return scope.op("Reshape", scope.op("transpose", grouped, axes=(0, 2, 1, 3)), shape=(-1, inputs, *kernel))
 
 
 class PoolingLayer(WindowLayer):
