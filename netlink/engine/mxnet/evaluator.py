@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from netlink.engine.mxnet.arrays import NDArray
 from netlink.engine.mxnet.card_graph import graph_for
+from netlink.engine.mxnet.detours import around_faults
 from netlink.engine.mxnet.executor import Bindings, Executor, Shapes, infer_shapes
-from netlink.engine.mxnet.library import Context, Library
+from netlink.engine.mxnet.fusion import fused_json, streamlined
+from netlink.engine.mxnet.library import CPU, Context, Library
 from netlink.engine.mxnet.tuning import for_evaluation
 from netlink.engine.protocol import Feed, Program
 from netlink.graph import Array
@@ -23,10 +26,15 @@ class MXNetEvaluator:
 
     def __init__(self, library: Library, context: Context, program: Program) -> None:
         program = for_evaluation(program)
+        graph = graph_for(context, program)
+        is_onednn = context.kind == CPU.kind and program.precision != "Real64"
+        program = replace(program, graph=around_faults(streamlined(graph, program.arrays)) if is_onednn else graph)
         self._library = library
         self._context = context
         self._dtype = program.dtype
-        self._graph = graph_for(context, program)
+        self._graph = program.graph
+        sizes = {name: array.size for name, array in program.values.items()}
+        self._symbol = fused_json(self._graph, sizes) if is_onednn else self._graph.to_json()
         self._inputs = program.inputs
         self._arrays = {
             name: NDArray.holding(library, context, array, self._dtype) for name, array in program.values.items()
@@ -45,4 +53,4 @@ class MXNetEvaluator:
         infer_shapes(library, self._graph, {**shapes, **{name: array.shape for name, array in self._arrays.items()}})
         inputs = {name: NDArray.empty(library, context, shape, self._dtype) for name, shape in shapes.items()}
         sharing = latest.executor if latest else None
-        return _Binding(Executor(library, context, self._graph, {**self._arrays, **inputs}, {}, sharing), inputs)
+        return _Binding(Executor(library, context, self._symbol, {**self._arrays, **inputs}, {}, sharing), inputs)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from ctypes import POINTER, byref, c_int, c_uint, c_void_p
 from itertools import accumulate, chain
 from math import prod
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from netlink.engine.mxnet.arrays import NDArray, check_size
 from netlink.engine.mxnet.library import Context, Library, handles, integers, texts
@@ -20,10 +20,12 @@ _KEPT_BINDINGS = 48
 
 
 class Symbol:
-    def __init__(self, library: Library, graph: Graph) -> None:
+    def __init__(self, library: Library, graph: Graph | str) -> None:
+        """`graph` may be the text of a symbol file."""
         self.library = library
         self.handle = c_void_p()
-        self.handle = library.handle(library.MXSymbolCreateFromJSON, graph.to_json().encode())
+        text = graph if isinstance(graph, str) else graph.to_json()
+        self.handle = library.handle(library.MXSymbolCreateFromJSON, text.encode())
 
     def __del__(self) -> None:
         self.library.MXSymbolFree(self.handle)
@@ -36,7 +38,7 @@ def infer_shapes(library: Library, graph: Graph, known: Shapes) -> dict[str, tup
     known = {**{name: array.shape for name, array in graph.constants.items()}, **known}
     known = {name: shape for name, shape in known.items() if name in everything}
     # Counts, ranks and sizes, for the arguments, the outputs and the statistics.
-    results = [(c_uint(), POINTER(c_int)(), POINTER(POINTER(c_int))()) for _ in range(3)]
+    results: list[Any] = [(c_uint(), POINTER(c_int)(), POINTER(POINTER(c_int))()) for _ in range(3)]
     complete = c_int()
     try:
         library.MXSymbolInferShapeEx(
@@ -71,7 +73,7 @@ class Executor:
         self,
         library: Library,
         context: Context,
-        graph: Graph,
+        graph: Graph | str,
         variables: Mapping[str, NDArray],
         gradients: Mapping[str, NDArray],
         sharing: Executor | None = None,
