@@ -40,6 +40,7 @@ except ImportError as error:
         'NetClassifier and NetRegressor need scikit-learn 1.6 or later: pip install "scikit-learn>=1.6".'
     ) from error
 
+_FEW_EXAMPLES = 2000  # on fewer, NetTrain would wait hundreds of rounds, as an unknown net may need; ours does not
 _MOST_DENSE_BYTES = 4 << 30
 _NUMBERS_PER_PART = 16 << 20  # of a sparse matrix, made dense at once for predicting
 
@@ -59,7 +60,7 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         self,
         net: Any = None,
         *,
-        hidden_layer_sizes: Any = (128, 64),
+        hidden_layer_sizes: Any = (100,),
         max_training_rounds: int | None = None,
         time_goal: Any = None,
         batch_size: int | None = None,
@@ -127,6 +128,9 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         options = self.get_params(deep=False)
         if self.random_state is not None:
             options["random_seed"] = int(check_random_state(self.random_state).randint(2**31 - 1))
+        is_left_to_us = self.net is self.max_training_rounds is self.time_goal is self.stopping_criterion is None
+        if is_left_to_us and len(y) < _FEW_EXAMPLES:
+            options["stopping_criterion"] = {"patience": 15, "absolute_change": 1e-3}
         known = inspect.signature(NetTrain).parameters.keys() - {"net"}
         self.net_ = NetTrain(net, (X, y), **{name: options[name] for name in options.keys() & known})
 

@@ -8,7 +8,6 @@ from sklearn import metrics
 
 import netlink as nl
 from netlink.devices import Placement
-from netlink.training import measurements
 from netlink.training.confusion import ConfusionMatrixPlot
 
 RANDOM = np.random.default_rng(0)
@@ -22,7 +21,7 @@ CLASSIFIER = nl.SoftmaxLayer(input=4, output=nl.NetDecoder.classes(LABELS))
 
 @pytest.fixture(autouse=True)
 def several_parts(monkeypatch):
-    monkeypatch.setattr(measurements, "_NUMBERS_PER_PART", 600)
+    monkeypatch.setitem(nl.NetMeasurements.__globals__, "_NUMBERS_PER_PART", 600)
 
 
 def close(value):
@@ -175,7 +174,7 @@ def test_a_list_takes_one_pass(monkeypatch):
 
 
 def test_many_classes_take_little_memory(monkeypatch):
-    monkeypatch.setattr(measurements, "_NUMBERS_PER_PART", 1 << 18)
+    monkeypatch.setitem(nl.NetMeasurements.__globals__, "_NUMBERS_PER_PART", 1 << 18)
     net = nl.NetInitialize(nl.NetChain([5000, nl.SoftmaxLayer()], input=4, output=nl.NetDecoder.classes(range(5000))))
     x = np.tile(X, (10, 1))
     y = net(x)
