@@ -1,52 +1,83 @@
-"""Messages over the pair of pipes between a process and its own worker."""
+"""Messages between a process and its own worker, over a pair of pipes and, on Linux, some shared memory."""
 
 from __future__ import annotations
 
+import copyreg
+import mmap
+import os
 import pickle
 import struct
-from io import FileIO
+from contextlib import suppress
+from io import BytesIO, FileIO
 from typing import Any
 
 import numpy as np
 
-_HEADER = struct.Struct("<QQ")  # bytes of pickle, number of buffers after it
-_LARGE = 32 * 1024  # from here on, an array travels outside the pickle, which saves two copies
+_HEADER = struct.Struct("<QQ?")  # bytes of pickle, number of buffers, and whether those are in the shared memory
+_LARGE = 16 * 1024  # from here on, an array travels outside the pickle, which saves two copies
+_SHARED_BYTES = 72 << 20  # only the part that is used takes up memory
+_ALIGNMENT = 64
+
+
+def shared_memory() -> int | None:
+    """A descriptor for both ends of a channel to map. It has no name, and does not count against /dev/shm."""
+    with suppress(AttributeError, OSError):
+        descriptor = os.memfd_create("netlink batches")
+        try:
+            os.ftruncate(descriptor, _SHARED_BYTES)
+            return descriptor
+        except OSError:
+            os.close(descriptor)
+    return None
 
 
 class Channel:
     """Unbuffered, so that it holds no lock and no half-read message when the process forks."""
 
-    def __init__(self, reader: FileIO, writer: FileIO) -> None:
+    def __init__(self, reader: FileIO, writer: FileIO, shared: int | None = None) -> None:
         self._reader = reader
         self._writer = writer
+        self._shared = memoryview(b"")
+        if shared is not None:
+            self._shared = memoryview(mmap.mmap(shared, _SHARED_BYTES))
+            os.close(shared)
 
-    def send(self, message: object) -> None:
+    def send(self, message: object, *, lend: bool = False) -> None:
+        """With `lend`, the receiver must be done with the message's arrays before the next is sent."""
         buffers: list[memoryview] = []
-
-        def in_band(buffer: pickle.PickleBuffer) -> bool:
-            raw = buffer.raw()
-            if raw.nbytes >= _LARGE:
-                buffers.append(raw)
-            return raw.nbytes < _LARGE
-
-        body = pickle.dumps(message, 5, buffer_callback=in_band)
-        sizes = struct.pack(f"<{len(buffers)}Q", *map(len, buffers)) if buffers else b""
-        for part in (memoryview(_HEADER.pack(len(body), len(buffers)) + sizes + body), *buffers):
+        stream = BytesIO()
+        _Pickler(stream, 5, buffer_callback=lambda buffer: buffers.append(buffer.raw())).dump(message)
+        sizes = [len(buffer) for buffer in buffers]
+        lend = lend and bool(sizes) and sum(sizes) + _ALIGNMENT * len(sizes) <= len(self._shared)
+        if lend:
+            for place, buffer in zip(self._places(sizes), buffers, strict=True):
+                place[:] = buffer
+        head = _HEADER.pack(stream.tell(), len(sizes), lend) + struct.pack(f"<{len(sizes)}Q", *sizes)
+        for part in (memoryview(head + stream.getvalue()), *(() if lend else buffers)):
             while part:
                 part = part[self._writer.write(part) :]
 
     def receive(self) -> Any:
         """Wait for the next message. Raises EOFError when the other side is gone."""
-        length, count = _HEADER.unpack(self._fill(bytearray(_HEADER.size)))
+        length, count, lent = _HEADER.unpack(self._fill(bytearray(_HEADER.size)))
         body = self._fill(bytearray(8 * count + length))
         if not count:
             return pickle.loads(body)
-        buffers = [self._fill(np.empty(size, np.uint8)) for size in struct.unpack_from(f"<{count}Q", body)]
+        sizes = list(struct.unpack_from(f"<{count}Q", body))
+        buffers = self._places(sizes) if lent else [self._fill(np.empty(size, np.uint8)) for size in sizes]
         return pickle.loads(memoryview(body)[8 * count :], buffers=buffers)
 
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
+        self._shared = memoryview(b"")
+
+    def _places(self, sizes: list[int]) -> list[memoryview]:
+        places, start = [], 0
+        for size in sizes:
+            places.append(self._shared[start : start + size])
+            start += size + -size % _ALIGNMENT
+        return places
 
     def _fill(self, buffer: Any) -> Any:
         rest = memoryview(buffer)
@@ -56,3 +87,16 @@ class Channel:
                 raise EOFError
             rest = rest[count:]
         return buffer
+
+
+def _reduced(array: Any) -> Any:
+    """NumPy's own way pickles a dtype object, which takes a fifth of a small net's whole call."""
+    if array.dtype.kind not in "biuf":
+        return array.__reduce_ex__(5)
+    if array.nbytes < _LARGE:
+        return np.ndarray, (array.shape, array.dtype.str, bytearray(array.tobytes()))
+    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(np.ascontiguousarray(array)))
+
+
+class _Pickler(pickle.Pickler):
+    dispatch_table = {**copyreg.dispatch_table, np.ndarray: _reduced}  # noqa: RUF012

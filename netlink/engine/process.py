@@ -16,7 +16,7 @@ from io import FileIO
 from typing import Any, cast
 
 from netlink import resources
-from netlink.engine.channel import Channel
+from netlink.engine.channel import Channel, shared_memory
 from netlink.engine.protocol import Feed, Program, Target
 from netlink.engine.worker import BACKEND, SERVICE
 from netlink.errors import EngineError
@@ -28,8 +28,10 @@ BACKENDS = {
 }
 
 # A fresh interpreter that never imports the user's main module, so scripts need no __main__ guard.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from netlink.engine.worker import main; main()"
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from netlink.engine.worker import main; main(sys.argv[1])"
+_KEEPING_NOTHING = ("evaluate", "run")  # of their arguments, once they return
 _KEPT_EVALUATORS = 16
+_ROUTINE_NOTICES = ("MXNet start using engine", "subgraph backend is not in use")
 _PIPE_BYTES = 1 << 20
 _WSL_DRIVER = "/usr/lib/wsl/lib"
 _SECONDS_TO_LOAD_FOR_A_CARD = 300  # a broken driver can hang
@@ -51,12 +53,14 @@ class Worker:
         self._handles = itertools.count(2)
         self._evaluators: dict[weakref.ref[Program], int] = {}
         self._recorded = False
+        shared = shared_memory()
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP, *map(os.path.abspath, sys.path)],
+            [sys.executable, "-c", _BOOTSTRAP, "" if shared is None else str(shared), *map(os.path.abspath, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=0,
+            pass_fds=() if shared is None else (shared,),
             env=_environment(target, threads, runtime),
             # Ctrl-C at the terminal is the parent's to handle.
             start_new_session=True,
@@ -64,7 +68,7 @@ class Worker:
         )
         pipes = cast("list[FileIO]", [self._process.stdout, self._process.stdin, self._process.stderr])
         _widen(pipes[:2])
-        self._channel = Channel(pipes[0], pipes[1])
+        self._channel = Channel(pipes[0], pipes[1], shared)
         self._errors = pipes[2]
         self._output: deque[bytes] = deque(maxlen=16)
         self._listener = threading.Thread(target=self._listen, name="netlink worker output", daemon=True)
@@ -104,7 +108,7 @@ class Worker:
         """Start a call, so that the caller can work while the engine does. `receive` must follow."""
         self.sound = False
         try:
-            self._channel.send((handle, method, arguments))
+            self._channel.send((handle, method, arguments), lend=method in _KEEPING_NOTHING)
         except OSError:
             raise self._death() from None
 
@@ -189,7 +193,8 @@ class Worker:
             how = f"gave no answer within {self._overdue:g} s"
         elif status == -9:
             how += ", which often means that the system ran out of memory"
-        lines = b"".join(self._output).decode(errors="replace").strip().splitlines()[-20:]
+        lines = b"".join(self._output).decode(errors="replace").strip().splitlines()
+        lines = [line for line in lines if not any(notice in line for notice in _ROUTINE_NOTICES)][-20:]
         said = "Its last output:\n  " + "\n  ".join(lines) if lines else "It printed nothing."
         return WorkerDied(f"The {self.target.engine} worker {how}. The next call starts a new one. {said}")
 
@@ -199,6 +204,8 @@ def _environment(target: Target, threads: int, runtime: resources.Runtime | None
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MXNET_")}
     environment["CUDA_VISIBLE_DEVICES"] = target.gpu or ""
     environment.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)))
+    # By default an idle OpenMP thread spins for milliseconds, and so starves the one it waits for on a busy machine.
+    environment.setdefault("GOMP_SPINCOUNT", "5000")
     environment.update(target.settings)
     if target.gpu and os.path.isdir(_WSL_DRIVER):  # some distributions do not tell the loader of it
         environment["LD_LIBRARY_PATH"] = ":".join(filter(None, [environment.get("LD_LIBRARY_PATH"), _WSL_DRIVER]))

@@ -40,8 +40,8 @@ class Service:
         return resources.mapped_libraries(self._runtime)
 
 
-def main() -> NoReturn:
-    channel = Channel(FileIO(os.dup(0), "r"), FileIO(os.dup(1), "w"))
+def main(shared: str) -> NoReturn:
+    channel = Channel(FileIO(os.dup(0), "r"), FileIO(os.dup(1), "w"), int(shared) if shared else None)
     # Native libraries print where they please; the parent keeps it for error messages.
     os.dup2(2, 1)
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()

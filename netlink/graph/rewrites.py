@@ -46,10 +46,14 @@ def pool_before_ramp(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def selu_as_elu(graph: Graph) -> Graph:
-    """MXNet's own SELU has a wrong gradient below 0."""
+def with_right_gradients(graph: Graph) -> Graph:
+    """Replace the operators whose gradients MXNet gets wrong."""
 
     def rule(builder: GraphBuilder, node: Node, _: int) -> Value | None:
+        if node.op == "SequenceLast" and not node.get("use_sequence_length"):  # it reads unset memory as the lengths
+            axis = node.get("axis", 0)
+            last = builder.op("slice_axis", node.inputs[0], axis=axis, begin=-1, end="None")
+            return builder.op("squeeze", last, name=node.name, axis=axis)
         if node.op != "LeakyReLU" or node.get("act_type") != "selu":
             return None
         unscaled = builder.op("LeakyReLU", *node.inputs, act_type="elu", slope=1.6732632423543772)

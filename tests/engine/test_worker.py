@@ -157,7 +157,7 @@ def test_forked_children_have_workers_of_their_own():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_large_batches_use_no_shared_memory():
+def test_large_batches_need_no_room_in_dev_shm():
     assert DOUBLE(np.ones((100_000, 1))).sum() == 200_000
     for pid in (os.getpid(), worker_pid()):
         mapped = Path(f"/proc/{pid}/maps").read_text().splitlines()

@@ -77,3 +77,12 @@ def test_selu_has_the_right_gradient():
     program = engines.Program(builder.build({"y": builder.op("LeakyReLU", builder.variable("x"), act_type="selu")}), {})
     _, gradients = engines.ask(engines.Target(), "gradients", program, {"x": np.array([[-2.0, 1.0]])}, ["x"])
     np.testing.assert_allclose(gradients["x"], [[1.0507 * 1.67326 * np.exp(-2), 1.0507]], rtol=1e-4)
+
+
+def test_the_last_step_has_the_right_gradient_with_no_lengths():
+    builder = GraphBuilder()
+    program = engines.Program(builder.build({"y": builder.op("SequenceLast", builder.variable("x"), axis=1)}), {})
+    x = RANDOM.normal(size=(2, 3, 1))
+    last, gradients = engines.ask(engines.Target(), "gradients", program, {"x": x}, ["x"])
+    np.testing.assert_allclose(last, x[:, -1], rtol=1e-6)
+    assert gradients["x"][..., 0].tolist() == [[0, 0, 1]] * 2

@@ -6,10 +6,10 @@ import gc
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib import import_module
 
 import numpy as np
 
+from netlink.engine.mxnet import processor
 from netlink.engine.mxnet.arrays import NDArray
 from netlink.engine.mxnet.card_graph import graph_for
 from netlink.engine.mxnet.card_trainer import CardTrainer
@@ -51,9 +51,10 @@ class MXNetBackend:
     def __init__(self, target: Target, runtime: Runtime) -> None:
         os.environ.update({**_SETTINGS, **_CARD_SETTINGS} if target.gpu else _SETTINGS)
         # The bundled OpenBLAS takes processors newer than itself for SSE-only ones.
-        if import_module("numpy._core._multiarray_umath").__cpu_features__.get("AVX2"):
+        if processor.has("AVX2"):
             os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
         self._library = Library(runtime.load(), queued=bool(target.gpu))
+        processor.flush_tiny_numbers()
         self._context = self.card if target.gpu else CPU
 
     def evaluator(self, program: Program) -> MXNetEvaluator:

@@ -14,7 +14,7 @@ from netlink.engine.mxnet.library import Context, Library
 from netlink.engine.mxnet.queue import Inlet
 from netlink.engine.noise import Noise
 from netlink.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
-from netlink.graph.rewrites import selu_as_elu
+from netlink.graph.rewrites import with_right_gradients
 
 _JOINT_GRADIENTS = {"FullyConnected", "Convolution", "Deconvolution", "BatchNorm"}
 
@@ -42,7 +42,7 @@ class TrainingPass:
         self._shapes = infer_shapes(library, graph, {**input_shapes, **{n: a.shape for n, a in arrays.items()}})
         self._noise: dict[str, NDArray] = {}
         self._draws: list[Callable[[int], None]] = []
-        graph = selu_as_elu(rewrite(graph, self._noise_as_input))
+        graph = with_right_gradients(rewrite(graph, self._noise_as_input))
         self.inputs = {name: self._empty(shape) for name, shape in input_shapes.items()}
         self.inlets = {name: Inlet(a).put if library.queued else a.fill for name, a in self.inputs.items()}
         variables = {**arrays, **self.inputs, **self._noise}
