@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from netlink import engine as engines
 from netlink.data.dataset import lengths_name
 from netlink.data.numbers import as_array
 from netlink.data.shapes import Shape, describe, is_varying
@@ -79,7 +78,7 @@ def gradient(net: Net, inputs: Any, at: Key, output: str | None, weights: Any, o
         for row, position in enumerate(positions[:count]):
             _fill(_unpadded(feed[_WEIGHTS], seen, "result", row), rows[position])
         feed = {name: feed[name] for name in backward.inputs}
-        slopes = engines.ask(placement.target, "gradients", backward, feed, [variable])[1][variable]
+        slopes = placement.gradient(backward, feed, variable)
         if variable in program.arrays:
             total += slopes
             continue
