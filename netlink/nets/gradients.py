@@ -70,7 +70,7 @@ def gradient(net: Net, inputs: Any, at: Key, output: str | None, weights: Any, o
         raise OptionError(f"The output {output!r} does not depend on {at!r}.")
 
     found: list[Any] = [None] * len(dataset)
-    total = 0.0
+    total: Any = 0.0
     for positions, count in batches(dataset, trace, batch_size):
         feed = dataset.feed(positions[:count], program.dtype)
         seen = dict(zip(forward.graph.outputs, placement.evaluate(forward, feed), strict=True))
