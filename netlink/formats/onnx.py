@@ -11,13 +11,14 @@ from netlink import engine
 from netlink.data.dataset import lengths_name
 from netlink.data.shapes import VARYING
 from netlink.engine import Program, Target
-from netlink.engine.torch import OnnxInput
+from netlink.engine.torch import EXAMPLE_SIZE, OnnxInput
 from netlink.errors import FormatError, ResourceError, ShapeError
 from netlink.formats.atomic import write_atomically
 from netlink.graph import rewrite
 from netlink.nets import Net
 from netlink.nets.evaluation import program_of
 from netlink.nets.imported import ImportedNet
+from netlink.nets.imported.fitting import fit
 
 _MAX_BYTES = 2000 << 20  # of arrays; an ONNX file is one protocol buffer, of under 2 GiB
 
@@ -32,9 +33,12 @@ def export_onnx(net: Net, path: str | os.PathLike[str], input: Any = None) -> No
     if isinstance(net, ImportedNet) and _takes_many_sizes(net):
         inputs = [_described(net, port, variable) for port, variable in net.symbol.inputs.items()]
         try:
+            _check_batch_first(net)
             content = _file(Program(net.symbol.graph, net.values), inputs)
         except ShapeError as error:
-            raise ShapeError("This net does not take every size. Give the shape of one example as `input=`.") from error
+            raise ShapeError(
+                "This net cannot be exported for every size. Give the shape of one example as `input=`."
+            ) from error
     else:
         content = _file(_after_encoders(net), [_described(net, port, port) for port in net.input_ports])
     write_atomically(Path(path).expanduser(), content)
@@ -49,6 +53,16 @@ def _file(program: Program, inputs: list[OnnxInput]) -> bytes:
 def _takes_many_sizes(net: ImportedNet) -> bool:
     is_initialized = net.values.keys() == net.symbol.array_shapes.keys()
     return bool(net.traced.pending) and is_initialized and None not in net.input_shapes.values()
+
+
+def _check_batch_first(net: ImportedNet) -> None:
+    """The graph is written as it came, so it must be one that the net runs with no rearranging of the batch."""
+    shapes = {port: tuple(size or EXAMPLE_SIZE for size in shape or ()) for port, shape in net.input_shapes.items()}
+    found = fit(net.symbol, shapes)
+    for head in net.symbol.graph.outputs.values():
+        place = found.places.get(head)
+        if found.symbol is not net.symbol or place is None or place.axis != 0 or found.sizes[head][0] != 1:
+            raise ShapeError("The graph's outputs do not have one row for each example.")
 
 
 def _after_encoders(net: Net) -> Program:

@@ -9,6 +9,8 @@ import pytest
 
 import netlink as nl
 from netlink.formats import onnx as exporting
+from netlink.formats.mxnet_arrays import array_file
+from netlink.graph import GraphBuilder
 
 pytestmark = pytest.mark.skipif(
     not all(map(find_spec, ("torch", "onnxscript", "onnxruntime"))), reason="needs the onnx extra and ONNX Runtime"
@@ -95,6 +97,36 @@ def test_an_imported_net_of_open_size_stays_so(tmp_path):
     for size in ((1, 3, 9, 11), (2, 3, 23, 14)):
         x = random.random(size, np.float32)
         assert_close(session.run(None, {"Input": x})[0], net(x))
+
+
+def imported(folder, build, **options):
+    builder = GraphBuilder()
+    graph = builder.build({"y": build(builder, builder.variable("data"))})
+    (folder / "net-symbol.json").write_text(graph.to_json())
+    (folder / "net-0000.params").write_bytes(array_file({}))
+    return nl.load(folder / "net-symbol.json", **options)
+
+
+def test_a_detectors_overlapping_boxes_are_suppressed(tmp_path):
+    options = {"id_index": 0, "background_id": 2, "topk": 25, "valid_thresh": 0.1, "overlap_thresh": 0.3}
+    net = imported(tmp_path, lambda graph, x: graph.op("_contrib_box_nms", x, **options), input=(40, 6))
+    session = exported(net, tmp_path)
+    rows = random.uniform((0, 0, 0, 0, 5, 5), (3, 1, 4, 4, 9, 9), (5, 40, 6)).astype(np.float32)
+    rows[..., 0] //= 1
+    rows[0, :, 1] = 0
+    for batch in (rows, rows[:1], rows[1:2]):
+        assert_close(session.run(None, {"Input": batch})[0], net(batch))
+    assert 2 < (net(rows)[1, :, 0] >= 0).sum() < 15
+
+
+def test_an_imported_net_whose_batch_axis_moves_is_exported_as_it_is_called(tmp_path):
+    def build(graph, x):
+        return graph.op("SwapAxis", graph.op("Pooling", x, kernel=(2, 2)), dim1=0, dim2=1)
+
+    net, x = imported(tmp_path, build), random.random((2, 3, 5, 4), np.float32)
+    with pytest.raises(nl.ShapeError, match="input="):
+        net.export(tmp_path / "net.onnx")
+    assert_close(exported(net, tmp_path, input=(3, 5, 4)).run(None, {"Input": x})[0], net(x))
 
 
 def test_a_failed_export_says_why_and_keeps_the_old_file(tmp_path, monkeypatch):

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+EXAMPLE_SIZE = 256
+"""The size at which an export follows an axis that is left open."""
+
 
 class OnnxInput(NamedTuple):
     """An input of the file that the bridge is asked to write."""

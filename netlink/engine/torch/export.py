@@ -10,26 +10,16 @@ import torch
 from torch import Tensor
 
 from netlink.engine.protocol import Program
-from netlink.engine.torch import OnnxInput
+from netlink.engine.torch import EXAMPLE_SIZE, OnnxInput
 from netlink.engine.torch.host import as_tensor
 from netlink.engine.torch.interpreter import Interpreter, infer_shapes
-from netlink.engine.torch.operators.sequences import GATES, rnn_cells
+from netlink.engine.torch.onnx_operators import OPSET, OVERRIDES
 from netlink.errors import FormatError, ShapeError
-from netlink.graph import Node
 from netlink.graph.rewrites import as_in_evaluation
 
-_OPSET = 18
 # Their results' sizes or loops depend on the data.
-_UNTRACEABLE = ("ctc", "box_nms", "box_non_maximum", "multiboxdetection")
-_EXAMPLE_BATCH, _EXAMPLE_SIZE = 3, 256
-
-# By MXNet's mode: ONNX's operator, the order of its gates among MXNet's, and its activation where there is a choice.
-_RECURRENCES = {
-    "lstm": ("LSTM", (0, 3, 1, 2), None),
-    "gru": ("GRU", (1, 0, 2), None),
-    "rnn_tanh": ("RNN", (0,), "Tanh"),
-    "rnn_relu": ("RNN", (0,), "Relu"),
-}
+_UNTRACEABLE = ("ctc", "multiboxdetection")
+_EXAMPLE_BATCH = 3
 
 
 def onnx_file(program: Program, inputs: Sequence[OnnxInput]) -> bytes:
@@ -55,7 +45,7 @@ def onnx_file(program: Program, inputs: Sequence[OnnxInput]) -> bytes:
             traced,
             input_names=[each.name for each in inputs],
             output_names=list(program.graph.outputs),
-            opset_version=_OPSET,
+            opset_version=OPSET,
             dynamo=True,
             verbose=False,
         )
@@ -67,7 +57,7 @@ def onnx_file(program: Program, inputs: Sequence[OnnxInput]) -> bytes:
 
 
 def _example(described: OnnxInput) -> Tensor:
-    sizes = [size if isinstance(size, int) else _EXAMPLE_SIZE for size in described.shape[1:]]
+    sizes = [size if isinstance(size, int) else EXAMPLE_SIZE for size in described.shape[1:]]
     return torch.zeros(_EXAMPLE_BATCH, *sizes, dtype=torch.int64 if described.holds_indices else torch.float32)
 
 
@@ -91,7 +81,7 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, program: Program, inputs: Sequence[OnnxInput]) -> None:
         super().__init__()
         graph = as_in_evaluation(program.graph)
-        self._interpreter = Interpreter(graph, torch.device("cpu"), overrides={"RNN": _recurrence})
+        self._interpreter = Interpreter(graph, torch.device("cpu"), overrides=OVERRIDES)
         self._inputs = inputs
         self._keys = {name: re.sub(r"\W", "_", f"array{k}_{name}", flags=re.A) for k, name in enumerate(program.values)}
         for name, array in program.values.items():
@@ -108,34 +98,3 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         # An output needs a value of its own to bear its name, even if it is an input or another output.
         return [output.clone() for output in self._interpreter.run(self.variables(inputs))]
-
-
-def _recurrence(node: Node, x: Tensor, parameters: Tensor, *states: Tensor) -> tuple[Tensor, ...]:
-    """RNN as ONNX's own operators. PyTorch would unroll it, and so fix the length."""
-    mode, size = node.attrs["mode"], node.get("state_size")
-    op, order, activation = _RECURRENCES[mode]
-    ways, (steps, batch, _) = 2 if node.get("bidirectional") else 1, x.shape
-    options = {"hidden_size": size, "direction": "bidirectional" if ways == 2 else "forward"}
-    options |= {"activations": [activation] * ways} if activation else {}
-    options |= {"linear_before_reset": 1} if mode == "gru" else {}
-
-    def reordered(array: Tensor) -> Tensor:
-        gates = array.chunk(GATES[mode])
-        return torch.cat([gates[gate] for gate in order])
-
-    cells = rnn_cells(node, x, parameters)
-    finals = []
-    for first in range(0, len(cells), ways):
-        arrays = [torch.stack(list(map(reordered, pair))) for pair in zip(*cells[first : first + ways], strict=True)]
-        initial = [state[first : first + ways].expand(ways, batch, size) for state in states]
-        y, *final = torch.onnx.ops.symbolic_multi_out(
-            op,
-            [x, arrays[0], arrays[1], torch.cat(arrays[2:], 1), None, *initial],
-            options,
-            dtypes=[x.dtype] * (1 + len(states)),
-            shapes=[(steps, ways, batch, size), *[(ways, batch, size)] * len(states)],
-            version=_OPSET,
-        )
-        x = y.transpose(1, 2).flatten(2)
-        finals.append(final)
-    return (x, *map(torch.cat, zip(*finals, strict=True)))

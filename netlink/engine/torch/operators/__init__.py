@@ -8,6 +8,7 @@ from netlink.engine.torch.operators import (  # noqa: F401
     activations,
     arithmetic,
     detection,
+    images,
     indexing,
     normalization,
     products,

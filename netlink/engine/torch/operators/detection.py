@@ -8,13 +8,10 @@ from math import sqrt
 import torch
 from torch import Tensor
 
-from netlink.engine.torch.operators.table import operator, refuse
+from netlink.engine.torch.operators.table import numbers, operator, refuse
 from netlink.graph import Node
 
-
-def _numbers(node: Node, attribute: str, default: tuple[float, ...]) -> tuple[float, ...]:
-    value = node.get(attribute, default)
-    return value if isinstance(value, tuple) else (value,)
+BOX_NMS = ("_contrib_box_nms", "_contrib_box_non_maximum_suppression")
 
 
 def _corners(boxes: Tensor) -> Tensor:
@@ -30,8 +27,8 @@ def _centred(boxes: Tensor) -> Tensor:
 @operator("_contrib_MultiBoxPrior")
 def anchors(node: Node, x: Tensor) -> Tensor:
     height, width = x.shape[2:]
-    sizes, ratios = _numbers(node, "sizes", (1,)), _numbers(node, "ratios", (1,))
-    steps, offsets = _numbers(node, "steps", (-1, -1)), _numbers(node, "offsets", (0.5, 0.5))
+    sizes, ratios = numbers(node, "sizes", (1,)), numbers(node, "ratios", (1,))
+    steps, offsets = numbers(node, "steps", (-1, -1)), numbers(node, "offsets", (0.5, 0.5))
     if min(steps) <= 0:
         steps = (1 / height, 1 / width)
     lines = [(torch.arange(x.shape[2 + k], device=x.device, dtype=x.dtype) + offsets[k]) * steps[k] for k in (0, 1)]
@@ -44,7 +41,17 @@ def anchors(node: Node, x: Tensor) -> Tensor:
     return boxes.clamp(0, 1) if node.get("clip") else boxes
 
 
-@operator("_contrib_box_nms", "_contrib_box_non_maximum_suppression", reads_on_host=True)
+def valid_rows(node: Node, rows: Tensor) -> Tensor:
+    valid, label = rows[..., node.get("score_index", 1)] > node.get("valid_thresh", 0), node.get("id_index", -1)
+    return valid if label < 0 else valid & (rows[..., label] != node.get("background_id", -1))
+
+
+def corners_of(node: Node, rows: Tensor) -> Tensor:
+    boxes = rows.narrow(-1, node.get("coord_start", 2), 4)
+    return _corners(boxes) if node.get("in_format") == "center" else boxes
+
+
+@operator(*BOX_NMS, reads_on_host=True)
 def box_nms(node: Node, x: Tensor) -> Tensor:
     """The rows that survive come first, best first, and the rest are filled with -1."""
     if x.is_meta or node.get("topk") == 0:
@@ -55,14 +62,10 @@ def box_nms(node: Node, x: Tensor) -> Tensor:
     given, wanted = node.get("in_format", "corner"), node.get("out_format", "corner")
     result = x.new_full(x.shape, -1)
     for rows, kept in zip(x.reshape(-1, *x.shape[-2:]), result.view(-1, *x.shape[-2:]), strict=True):
-        valid = rows[:, score] > node.get("valid_thresh", 0)
-        if label >= 0:
-            valid &= rows[:, label] != node.get("background_id", -1)
-        rows = _best_first(rows[valid], score)
+        rows = _best_first(rows[valid_rows(node, rows)], score)
         if node.get("topk", -1) > 0:
             rows = rows[: node.get("topk")]
-        boxes = rows[:, start : start + 4]
-        corners = boxes if given == "corner" else _corners(boxes)
+        boxes, corners = rows[:, start : start + 4], corners_of(node, rows)
         classes = None if label < 0 or node.get("force_suppress") else rows[:, label].long()
         survivors = _survivors(corners, classes, lambda overlap: overlap > node.get("overlap_thresh", 0.5))
         if given != wanted:

@@ -66,6 +66,13 @@ def split(node: Node, x: Tensor) -> tuple[Tensor, ...]:
     return tuple(part.squeeze(axis) for part in parts) if node.get("squeeze_axis") else parts
 
 
+@operator("_split_v2")
+def split_at(node: Node, x: Tensor) -> tuple[Tensor, ...]:
+    axis = node.get("axis", 1)
+    parts = x.tensor_split(node.get("sections") or integers(node, "indices")[1:], axis)
+    return tuple(part.squeeze(axis) for part in parts) if node.get("squeeze_axis") else parts
+
+
 def _indices(node: Node, indices: Tensor, size: int) -> Tensor:
     return indices.long() % size if node.get("mode") == "wrap" else indices.long().clamp(0, size - 1)
 

@@ -86,11 +86,12 @@ def cumsum(node: Node, x: Tensor) -> Tensor:
 
 
 @operator("sort", "argsort", "topk")
-def ordered(node: Node, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+def ordered(node: Node, x: Tensor, *, stable: bool = True) -> Tensor | tuple[Tensor, Tensor]:
     axis = node.get("axis", -1)
     if axis is None:
         x, axis = x.flatten(), 0
-    values, indices = x.sort(dim=axis, descending=not node.get("is_ascend", node.op != "topk"), stable=True)
+    descending = not node.get("is_ascend", node.op != "topk")
+    values, indices = x.sort(dim=axis, descending=descending, stable=True) if stable else x.sort(axis, descending)
     indices = indices.to(dtype_of(node))
     if node.op != "topk":
         return values if node.op == "sort" else indices

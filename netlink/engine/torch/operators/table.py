@@ -36,6 +36,11 @@ def integers(node: Node, attribute: str, default: tuple[int, ...] = ()) -> tuple
     return (value,) if isinstance(value, int) else tuple(value or default)
 
 
+def numbers(node: Node, attribute: str, default: tuple[float, ...]) -> tuple[float, ...]:
+    value = node.get(attribute, default)
+    return value if isinstance(value, tuple) else (value,)
+
+
 def dtype_of(node: Node, default: torch.dtype = torch.float32) -> torch.dtype:
     name = node.get("dtype")
     return getattr(torch, name) if name else default
