@@ -22,6 +22,7 @@ Writer = Callable[[Array, Array], None]
 COUNTER = "it numbers the rows, like an identifier"
 MOST_CATEGORIES = 256
 _GAPS_TO_LEARN_FROM = 5  # the weights of a rarer flag would stay as random as they began
+_SERIAL_DATES = (15_000, 60_000)  # a spreadsheet's day numbers, from 1941 to 2064
 _FEW = 20  # distinct values; so few are categories, however short the table
 
 _IDENTIFIER_NAME = re.compile(
@@ -170,6 +171,8 @@ def _against_numbers(name: str, numbers: Array) -> str | None:
     least, most = float(np.nanmin(numbers)), float(np.nanmax(numbers))
     if least == most and not np.isnan(numbers).any():
         return "it has one value"
+    if "date" in _name_words(name).split() and least > _SERIAL_DATES[0] and most < _SERIAL_DATES[1]:
+        return "it holds dates"
     # Whole numbers this dense would repeat, if they measured anything.
     is_dense = len(numbers) > _FEW and len(numbers) - 1 <= most - least < 3 * len(numbers)
     if is_dense and _are_whole(numbers) and len(np.unique(numbers)) == len(numbers):

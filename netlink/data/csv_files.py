@@ -19,7 +19,7 @@ import numpy as np
 from netlink.data.cells import spelled
 from netlink.data.numerals import GAP_WORDS, decimal_marks, is_number_gap, is_numeral
 from netlink.data.table import Table, check_names, name_key
-from netlink.errors import DataError
+from netlink.errors import DataError, suggest
 from netlink.graph import Array
 
 _SEPARATORS = ",;\t|"
@@ -35,14 +35,29 @@ class Layout(NamedTuple):
     skipped: int  # lines, up to the end of the header
     sample: list[list[str]]  # the first rows
 
+    @property
+    def filled(self) -> int:
+        return sum(bool(name.strip()) for name in self.names)
 
-def read_csv(path: Any, expected: Iterable[object]) -> Table:
+    @property
+    def matching_rows(self) -> int:
+        return sum(len(row) == len(self.names) for row in self.sample)
+
+    @property
+    def is_one_column(self) -> bool:
+        return not self.sample or len(self.sample[0]) == 1
+
+    def hits(self, keys: set[str]) -> int:
+        return len(keys.intersection(map(name_key, self.names)))
+
+
+def read_csv(path: Any, expected: Sequence[object]) -> Table:
     """Read a file whose header is the row that has most of the `expected` column names."""
     import pandas as pd
 
     path = Path(path).expanduser()
     try:
-        layout = _layout(path, {name_key(name) for name in expected})
+        layout = _layout(path, expected)
         try:
             frame = _parsed(path, layout, na_values=GAP_WORDS)
         except (pd.errors.ParserError, pd.errors.ParserWarning):
@@ -79,39 +94,40 @@ def _open(path: Path) -> IO[str]:
     return opener(path, "rt", encoding="utf-8-sig")
 
 
-def _layout(path: Path, expected: set[str]) -> Layout:
+def _layout(path: Path, expected: Sequence[object]) -> Layout:
     with _open(path) as file:
         lines = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _HEAD_LINES))
     if any(len(line) == _LONGEST_LINE for line in lines):
         raise DataError(f"{path} has a line of over {_LONGEST_LINE:,} characters, so it is not a table.")
-    best: tuple[tuple[bool, int, int], Layout] | None = None
-    for separator in _SEPARATORS:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = []
-        with suppress(csv.Error):  # with the wrong separator, a field may be endless
-            for row in reader:
-                rows.append((row, reader.line_num))
-        for position, (row, line) in enumerate(rows):
-            filled = sum(bool(cell.strip()) for cell in row)
-            hits = len(expected.intersection(map(name_key, row)))
-            # A title may mention a column, but has fewer cells than the row below it.
-            below = next((len(cells) for cells, _ in rows[position + 1 :] if cells), len(row))
-            merit = (
-                hits > 0 and (len(row) > 1 or below == 1),
-                hits,
-                filled if hits else min(len(row), below) * bool(filled > 1),
-            )
-            if filled and (best is None or merit > best[0]):
-                best = merit, Layout(separator, row, line, [cells for cells, _ in rows[position + 1 :]])
-    if best is None:
+    candidates = [layout for separator in _SEPARATORS for layout in _candidates(lines, separator)]
+    if not candidates:
         raise DataError(f"{path} is empty.")
-    names = best[1].names
-    if best[0][1]:
-        check_names(filter(None, map(spelled, names)), str(path))
+    keys = set(map(name_key, expected))
+    # A title may mention a column too, but it has fewer cells than the header, or than the rows below it.
+    naming = [each for each in candidates if each.hits(keys) and (len(each.names) > 1 or each.is_one_column)]
+    best = max(naming, key=lambda each: (each.hits(keys), each.filled), default=None)
+    if best is None:
+        best = max(candidates, key=lambda each: (each.filled > 1, each.matching_rows))
+        if expected:
+            names = [spelled(name)[:40] for name in best.names]
+            raise DataError(
+                f"There is no column {expected[0]!r} in the header of {path}. {suggest(expected[0], names)}"
+            )
+    check_names(filter(None, map(spelled, best.names)), str(path))
     # pandas needs distinct names, so a nameless column is called by as many spaces as its number.
-    last = {name: n for n, name in enumerate(names)}
-    unique = [name if spelled(name) and last[name] == n else " " * (n + 1) for n, name in enumerate(names)]
-    return best[1]._replace(names=unique)
+    return best._replace(names=[name if spelled(name) else " " * (n + 1) for n, name in enumerate(best.names)])
+
+
+def _candidates(lines: list[str], separator: str) -> list[Layout]:
+    """A layout for each row that could be the header."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, ends = [], []
+    with suppress(csv.Error):  # with the wrong separator, a field may be endless
+        for row in reader:
+            if "".join(row).strip():
+                rows.append(row)
+                ends.append(reader.line_num)
+    return [Layout(separator, row, ends[position], rows[position + 1 :]) for position, row in enumerate(rows)]
 
 
 def _parsed(path: Path, layout: Layout, **options: Any) -> Any:

@@ -101,6 +101,7 @@ def test_each_column_gets_the_treatment_that_suits_it():
         "remark": ([f"seen on day {n} by the gate" for n in range(count)], "left out: it is free text"),
         "seen": (pd.date_range("2020-01-01", periods=count), "left out: it holds dates"),
         "born": ([f"{n % 28 + 1}/3/2020" for n in range(count)], "left out: it holds dates"),
+        "Date sold": (np.arange(count) % 9 + 45_000, "left out: it holds dates"),
         "same": (["a"] * count, "left out: it has one value"),
         "void": ([None] * count, "left out: it is empty"),
         "vectors": ([[n, 1] for n in range(count)], "left out"),

@@ -101,7 +101,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, form):
         ("kind,mass\na,1\nb,inf\n", "Row 2 .* inf"),
         ("kind,mass\na,1\nb,about 2\n", "Row 2 .* 'about 2' in the column 'mass'"),
         ("Title\n\nkind;mast\na;1\n", "no column 'mass' .* Did you mean 'mast'"),
-        ("1,2\n3,4\n", "no column 'mass'"),
+        ("Title\nkinds\tmast\na, b, c\t1\nd\t2\n", "no column 'kind' .* Did you mean 'kinds'"),
+        ("1,2\n3,4\n", "no column 'kind'"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_named(tmp_path, text, message):
