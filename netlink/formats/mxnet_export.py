@@ -11,7 +11,7 @@ from netlink.data.shapes import is_varying
 from netlink.formats.atomic import write_atomically
 from netlink.formats.mxnet_arrays import array_file
 from netlink.formats.mxnet_import import prefix_of
-from netlink.graph import Array, Graph, GraphBuilder, Value
+from netlink.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
 from netlink.graph.graph import VARIABLE
 from netlink.nets import Net
 from netlink.nets.evaluation import program_of
@@ -27,10 +27,13 @@ def export_mxnet(net: Net, path: Path, epoch: int = 0) -> None:
     """Write `NAME-symbol.json` and `NAME-0000.params`. The graph takes what the encoders give, and has no decoders."""
     arrays_path = Path(f"{prefix_of(path)}-{whole('epoch', epoch, 0):04d}.params")
     if isinstance(net, ImportedNet) and net.traced.pending and net.values.keys() == net.symbol.array_shapes.keys():
-        graph, arrays = net.symbol.graph, net.values  # it takes many sizes, and so does the file
+        graph, arrays = rewrite(net.symbol.graph, _plain_softmax), net.values  # the file takes many sizes too
     else:
         graph, arrays = _standalone(net)
     stored = {f"{'aux' if name in graph.statistics else 'arg'}:{name}": array for name, array in arrays.items()}
+    # MXNet cannot infer every array's shape from the input's.
+    nodes = (n._replace(attrs={"__shape__": str(arrays[n.name].shape)}) if n.name in arrays else n for n in graph.nodes)
+    graph = Graph(tuple(nodes), graph.outputs)
     write_atomically(arrays_path, array_file(stored))
     write_atomically(path, json.dumps(json.loads(graph.to_json()), indent=2, ensure_ascii=False).encode())
 
@@ -89,6 +92,19 @@ def _standalone(net: Net) -> tuple[Graph, dict[str, Array]]:
             outputs[port] = builder.op("_copy", value, name=claim(_tidy(port.lower())))
     graph = builder.build(outputs)
     return graph, {name: arrays[name] for name in graph.variables if name in arrays}
+
+
+def _plain_softmax(builder: GraphBuilder, node: Node, _: int) -> Value | None:
+    """With oneDNN, MXNet takes this operator along the last axis of an example, and not over all of it."""
+    if node.op != "SoftmaxActivation" or node.get("mode") == "channel":
+        return None
+    before = builder.nodes[node.inputs[0].node]
+    if before.op in ("FullyConnected", "Flatten") and before.get("flatten", True):
+        return builder.op("softmax", *node.inputs, name=node.name)
+    flat = builder.op("Flatten", *node.inputs, name=f"{node.name}_flat")
+    return builder.op(
+        "reshape_like", builder.op("softmax", flat, name=f"{node.name}_all"), *node.inputs, name=node.name
+    )
 
 
 def _full_lengths(builder: GraphBuilder, data: Value, name: str) -> Value:

@@ -60,6 +60,7 @@ _IGNORED = re.compile(
     r"__.*__|(.*_)?(ctx_group|lr_mult|wd_mult|force_mirroring|mirror_stage)"
     r"|workspace|cudnn_tune|cudnn_off|mkldnn_off|sparse_grad|ndev|key|ctx"
 )
+_TUPLES = {"shape", "__shape__", "target_shape", "axes", "kernel", "stride", "pad", "dilate", "reps", "begin", "end"}
 
 
 class SymbolFile(NamedTuple):
@@ -110,10 +111,20 @@ def _node(entry: Any, position: int) -> Node:
     else:
         kept = [key for key in given if not _IGNORED.fullmatch(key)]
     attrs = {_text(key, position): _text(given[key], position) for key in kept}
-    for text in attrs.values():
-        if text.count("(") + text.count("[") > DEEPEST_NESTING or len(re.findall(r"[-+~] *[-+~]", text)) > 0:
+    node = Node(op, name or "node", attrs, tuple(_value(each, position) for each in entry["inputs"]))
+    for key, text in attrs.items():
+        if text.count("(") + text.count("[") > DEEPEST_NESTING:
             raise FormatError(f"node {position} has the attribute {brief(text)}, which is nested too deeply.")
-    return Node(op, name or "node", attrs, tuple(_value(each, position) for each in entry["inputs"]))
+        try:
+            value = node.get(key)
+        except (TypeError, RecursionError, MemoryError):  # how Python's parser refuses a long or odd expression
+            raise FormatError(f"node {position} has the attribute {brief(text)}, which is not a value.") from None
+        if key in _TUPLES and op != "slice_axis":
+            sizes = (value,) if type(value) is int else () if value is None else value
+            if not isinstance(sizes, tuple) or not all(size is None or type(size) is int for size in sizes):
+                raise FormatError(f"node {position} has {key}={brief(text)}, where it needs whole numbers.")
+            attrs[key] = text if value is None else str(sizes)
+    return node
 
 
 def _text(text: Any, position: int) -> str:
@@ -142,8 +153,7 @@ def _current(node: Node, version: int) -> Node:
     elif op in ("argmax", "argmin") and version < 905 and attrs.get("axis") == "-1":
         del attrs["axis"]  # it meant "all"
     elif op in ("Reshape", "Deconvolution"):
-        target = node.get("target_shape")
-        target = target if isinstance(target, tuple) else ()
+        target = node.get("target_shape") or ()
         if op == "Reshape" and target and not node.get("shape"):
             first = (0,) if node.get("keep_highest") else ()
             attrs["shape"] = str(first + tuple(size or -1 for size in target[len(first) :]))

@@ -202,6 +202,8 @@ def test_a_very_deep_graph_of_equal_names_loads(tmp_path):
         ("_sg_mkldnn_conv", [[0, 0]], {}, "quantizing or fusing"),
         ("Convolution", [[0, 0]], {}, "1 inputs, but needs 3"),
         ("Concat", [[0, 0]], {"num_args": 9}, "1 inputs, but needs 9"),
+        ("SliceChannel", [[0, 0]], {"num_outputs": 10**9}, "100,000 outputs"),
+        ("Reshape", [[0, 0]], {"shape": "(1, 'a')"}, "whole numbers"),
         ("relu", [[1, 0]], {}, "does not point"),
         ("relu", [[0, 5]], {}, "Output 5"),
         ("RNN", [[0, 0]] * 4, {"mode": "gru", "use_sequence_length": True}, "ignores on the CPU"),

@@ -1,4 +1,7 @@
 import pickle
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -140,7 +143,7 @@ def test_a_fixed_batch_size_is_freed(model, batch):
         ([("SwapAxis", {"dim1": 0, "dim2": 1})], lambda x: x, True),
         ([("Reshape", {"shape": (-1, 4)}), ("softmax", {})], softmax, True),
         ([("transpose", {"axes": (2, 0, 1)}), ("Reshape", {"shape": (-1, 3)})], lambda x: x.T, True),
-        ([("Reshape", {"shape": (-1,)})], np.ravel, True),
+        ([("Reshape", {"shape": -1})], np.ravel, True),
         ([("softmax", {"axis": 0})], np.ones_like, False),
         ([("reverse", {"axis": 0})], lambda x: x, False),
         ([("sum", {"axis": 0})], lambda x: x, False),
@@ -287,3 +290,11 @@ def test_arrays_can_start_afresh(net):
 def test_a_saved_import_of_the_first_release_opens(net):
     saved = nl.load(Path(__file__).with_name("imported-1.netlink"))
     close(saved(IMAGES), net.with_arrays(saved.arrays)(IMAGES))
+
+
+def test_the_example_fine_tunes(engine):
+    if engine == "torch":
+        pytest.skip("one engine is enough")
+    script = Path(__file__).parents[2] / "examples/finetune_imported.py"
+    output = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
+    assert float(re.search(r"Accuracy on digits 5 to 9: ([\d.]+)%", output)[1]) > 85

@@ -51,7 +51,7 @@ def _best_fit(symbol: SymbolGraph, shapes: Mapping[str, Shape]) -> Fit:
     except ShapeError as error:
         plain = error
     leading = [node.get("shape")[0] for node in symbol.nodes if node.op == "Reshape" and node.get("shape")]
-    for batch in [size for size in dict.fromkeys(leading) if size > 0][:_FIXED_BATCHES_TRIED]:
+    for batch in [size for size in dict.fromkeys(leading) if size and size > 0][:_FIXED_BATCHES_TRIED]:
         with suppress(ShapeError):
             if (freed := _fit(_freed(symbol, shapes, batch), shapes)).mixer is None:
                 return freed
@@ -84,7 +84,7 @@ def _freed(symbol: SymbolGraph, shapes: Mapping[str, Shape], batch: int) -> Symb
     sizes, nodes = _measure(symbol, shapes, batch), list(symbol.nodes)
     for position in symbol.data_nodes:
         node = nodes[position]
-        if node.op == "Reshape" and node.get("shape", ())[:1] == (batch,):
+        if node.op == "Reshape" and (node.get("shape") or ())[:1] == (batch,):
             nodes[position] = node._replace(attrs={"shape": str((-1, *sizes[Value(position)][1:]))})
     return symbol.changed(nodes=nodes)
 

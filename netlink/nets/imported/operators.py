@@ -11,6 +11,8 @@ from netlink.errors import FormatError
 from netlink.graph import Node
 from netlink.records import brief
 
+MOST_OUTPUTS = 100_000
+
 _PAIRWISE = (
     "mul div mod power maximum minimum hypot equal not_equal greater greater_equal lesser lesser_equal "
     "logical_and logical_or logical_xor"
@@ -71,6 +73,8 @@ def check_operator(node: Node) -> None:
     counts = _input_counts(node)
     if len(node.inputs) not in counts:
         raise FormatError(f"Node {brief(node.name)} ({node.op}) has {len(node.inputs)} inputs, but needs {counts[0]}.")
+    if not 0 < output_count(node) <= MOST_OUTPUTS:
+        raise FormatError(f"Node {brief(node.name)} ({node.op}) must have from 1 to {MOST_OUTPUTS:,} outputs.")
     if node.op == "RNN" and node.get("use_sequence_length"):
         raise FormatError(f"Node {brief(node.name)} is an RNN with sequence lengths, which MXNet ignores on the CPU.")
 

@@ -56,7 +56,10 @@ def _copied(scope: Scope, node: Node, rank: int) -> Value:
         if rank == 2 or node.get("mode") == "channel":
             return graph.op("softmax", *node.inputs, name=node.name, axis=1 if rank > 2 else -1)
         flat = scope.op("softmax", scope.op("Flatten", *node.inputs), axis=-1)
-        return graph.op("reshape_like", flat, *node.inputs, name=node.name)
+        node = Node("reshape_like", node.name, {}, (flat, *node.inputs))
+    if node.op == "reshape_like" and scope.node(node.inputs[0]).op == "softmax":
+        # Without the copy, the losses would take it for a softmax along the new last axis.
+        return graph.op("_copy", scope.op(node.op, *node.inputs, **node.attrs), name=node.name)
     if node.op == "Embedding":
         indices = node.inputs[0]
         while scope.node(indices).op in ("SwapAxis", "transpose", "Reshape", "fix"):
