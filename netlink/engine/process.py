@@ -204,8 +204,6 @@ def _environment(target: Target, threads: int, runtime: resources.Runtime | None
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MXNET_")}
     environment["CUDA_VISIBLE_DEVICES"] = target.gpu or ""
     environment.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)))
-    # By default an idle OpenMP thread spins for milliseconds, and so starves the one it waits for on a busy machine.
-    environment.setdefault("GOMP_SPINCOUNT", "5000")
     environment.update(target.settings)
     if target.gpu and os.path.isdir(_WSL_DRIVER):  # some distributions do not tell the loader of it
         environment["LD_LIBRARY_PATH"] = ":".join(filter(None, [environment.get("LD_LIBRARY_PATH"), _WSL_DRIVER]))

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from netlink import resources
 from netlink.engine.channel import Channel
+from netlink.engine.crowding import Crowding
 from netlink.engine.protocol import Target
 from netlink.errors import EngineError, NetlinkError
 
@@ -45,10 +46,11 @@ def main(shared: str) -> NoReturn:
     # Native libraries print where they please; the parent keeps it for error messages.
     os.dup2(2, 1)
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
-    service = Service()
+    service, crowding = Service(), Crowding()
     try:
         while True:
             channel.send(_answer(service, *channel.receive()))
+            crowding.adjust()
     except (EOFError, BrokenPipeError):
         # Engines hang or crash in their destructors, and there is nothing to save.
         os._exit(0)
