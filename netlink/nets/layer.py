@@ -81,9 +81,7 @@ class Layer(Net):
         if self.keeps_shape:
             result = self.lower(scope, {}, *tensors)
             return result if isinstance(result, Tensor) else Tensor(result, None)
-        scope.trace.pending.append(
-            f"The shape of the input to layer {scope.label(self)} is not known. Give the net an `input=`."
-        )
+        scope.trace.pending.append(f"The shape of the input to {scope.subject} is not known. Give the net an `input=`.")
         return Tensor(scope.op("pending"), self.shape_alone())
 
 

@@ -137,6 +137,10 @@ class Scope:
     def graph(self) -> GraphBuilder:
         return self.trace.builder
 
+    @property
+    def subject(self) -> str:
+        return self.who if self.who.startswith("the ") else f"layer {self.who}"
+
     def op(self, op: str, /, *inputs: Value, **attrs: Any) -> Value:
         """Apply an MXNet operator. Axis 0 is the batch."""
         return self.graph.op(op, *inputs, name="/".join((*self.path, f":{op}")), **attrs)
@@ -176,5 +180,4 @@ class Scope:
 
     def require(self, *values: Value, holds: Callable[..., Any], fault: Callable[..., str]) -> None:
         """Have the data checked before it reaches an engine. `fault` continues a sentence about this layer."""
-        subject = self.who if self.who.startswith("the ") else f"layer {self.who}"
-        self.trace.requirements.append(Requirement(values, holds, lambda *each: f"{subject} {fault(*each)}"))
+        self.trace.requirements.append(Requirement(values, holds, lambda *each: f"{self.subject} {fault(*each)}"))

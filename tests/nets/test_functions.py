@@ -1,6 +1,7 @@
 """A traced function must give what the same function gives on NumPy arrays."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,3 +144,13 @@ def test_the_wrong_layer_for_a_function_names_the_right_one():
         nl.ElementwiseLayer(np.add)
     with pytest.raises(nl.ShapeError, match="broadcast"):
         nl.FunctionLayer(lambda x: x + np.ones(2), input=3)
+
+
+def stored(x):
+    rows = np.concatenate([x[::-1, None], x.reshape(1, -1).T], axis=1) @ MATRIX[:2]
+    return np.where(rows > 0, np.exp(rows), 2 - rows).mean(axis=0, keepdims=True)
+
+
+def test_a_function_from_the_first_release_still_opens(engine):
+    x = np.array([1.0, -2, 0.5])
+    np.testing.assert_allclose(nl.load(Path(__file__).with_name("function.netlink"))(x), stored(x), rtol=1e-5)

@@ -196,3 +196,13 @@ def test_the_check_can_fail():
         check_layer(
             nl.Tanh, [(3,)], lambda a, x: np.tanh(x.astype(np.float16).astype(float)), tolerance=2e-3, real64=False
         )
+
+
+def test_batch_normalization_of_one_number_joined_to_many():
+    def reference(arrays, one, many):
+        x = (np.concatenate([one, many]) - arrays["norm/moving_mean"]) / np.sqrt(arrays["norm/moving_variance"] + 0.001)
+        return x * arrays["norm/scaling"] + arrays["norm/biases"]
+
+    layers = {"join": nl.CatenateLayer(), "norm": nl.BatchNormalizationLayer()}
+    net = nl.NetGraph(layers, [([nl.NetPort("one"), nl.NetPort("many")], "join", "norm")])
+    check_layer(net, [(1,), (32,)], reference)

@@ -84,3 +84,21 @@ def test_a_shared_recurrent_layer_gets_the_gradient_of_each_of_ten_uses(kind, st
 def test_a_recurrent_layer_inside_a_map():
     net = nl.NetMapOperator([nl.LongShortTermMemoryLayer(2), nl.SequenceLastLayer()])
     check_layer(net, [("Varying", 4, 3)], lambda a, x: np.array([states(lstm, a, word, "net/0/")[-1] for word in x]))
+
+
+@pytest.mark.parametrize("kind", [kind for kind, _ in KINDS])
+def test_each_step_of_training_sees_the_latest_weights(kind):
+    """MXNet caches an RNN's weights. One run of three rounds must match three runs that each bind afresh."""
+    random = np.random.default_rng(0)
+    data = ([random.normal(size=(length, 3)) for length in (4, 9, 1, 6)], random.normal(size=4))
+    options = {
+        "method": nl.SGD(momentum=0),
+        "learning_rate": 0.1,
+        "learning_rate_schedule": lambda _: 1,
+        "progress": False,
+    }
+    net = stepwise = nl.NetChain([kind(16), nl.SequenceLastLayer(), 1])
+    for _ in range(3):
+        stepwise = nl.NetTrain(stepwise, data, max_training_rounds=1, **options)
+    for name, array in nl.NetTrain(net, data, max_training_rounds=3, **options).arrays.items():
+        np.testing.assert_allclose(array, stepwise.arrays[name], atol=1e-5)

@@ -169,3 +169,21 @@ def test_augmentation_draws_a_crop_and_a_reflection_for_each_example():
     ]
     assert sum(counts) == 2400
     np.testing.assert_allclose(counts, [300] * 6 + [100] * 6, rtol=0.35)
+
+
+def test_a_reshape_between_batch_normalization_and_convolution():
+    def reference(arrays, x):
+        x = (x - arrays["0/moving_mean"]) / np.sqrt(arrays["0/moving_variance"] + 0.001)
+        image = (x * arrays["0/scaling"] + arrays["0/biases"]).reshape(16, 3, 4)
+        return convolve({"weights": arrays["2/weights"]}, image)
+
+    layers = [nl.BatchNormalizationLayer(), nl.ReshapeLayer((16, 3, 4)), nl.ConvolutionLayer(16, 3, biases=False)]
+    check_layer(nl.NetChain(layers), [(192,)], reference)
+
+
+def test_a_convolution_of_each_frame_of_a_film():
+    def reference(arrays, frames):
+        return np.array([convolve({"weights": arrays["0/net/weights"]}, frame) for frame in frames[::-1]])
+
+    net = nl.NetChain([nl.NetMapOperator(nl.ConvolutionLayer(16, 2, biases=False)), nl.SequenceReverseLayer()])
+    check_layer(net, [("Varying", 16, 3, 3)], reference)

@@ -29,19 +29,18 @@ class IndexLayer(Layer):
 
     def apply(self, scope: Scope, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         (x,) = inputs.values()
+        subject = scope.subject[0].upper() + scope.subject[1:]
         encoder = scope.trace.encoded.get(origin(scope, x.value))
         produced = getattr(encoder, "count", None)
         count = self.options()["count"] or len(self.values.get("weights", ())) or produced
         if count and produced and produced > count:
-            raise ShapeError(
-                f"Layer {scope.who} takes {count:,} different indices, but the encoder gives {produced:,}."
-            )
+            raise ShapeError(f"{subject} takes {count:,} different indices, but the encoder gives {produced:,}.")
         if count or x.shape is None:
             return Layer.apply(self.changed(count=count, input=None, output=None), scope, inputs)
         scope.trace.pending.append(
-            f"Layer {scope.who} has no count: its encoder has no vocabulary until the net is trained."
+            f"{subject} has no count: its encoder has no vocabulary until the net is trained."
             if hasattr(encoder, "count")
-            else f"Layer {scope.who} needs count=, the number of different indices, or an encoder that gives indices."
+            else f"{subject} needs count=, the number of different indices, or an encoder that gives indices."
         )
         shape = self.output_shape(x.shape)
         return {"Output": Tensor(scope.op("pending"), None if None in shape else shape, x.lengths, scope.who)}

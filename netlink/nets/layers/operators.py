@@ -102,7 +102,9 @@ class NetBidirectionalOperator(Net):
             given = reverse(scope, x) if name == "backward" and x.shape else x
             results.extend(scope.run(net, {net.input_ports[0]: given}, name).values())
         if x.shape is None or any(y.shape is None for y in results):
-            scope.trace.pending.append(f"The shape of the input to layer {scope.who} is not known.")
+            scope.trace.pending.append(
+                f"The shape of the input to {scope.subject} is not known. Give the net an `input=`."
+            )
             return {"Output": Tensor(scope.op("pending"), None, source=scope.who)}
         shapes = {y.sizes[:-1] if self.merge == "Catenate" else y.sizes for y in results}
         if len(shapes) > 1 or any(len(y.sizes) < 2 or y.sizes[0] != x.shape[0] for y in results):

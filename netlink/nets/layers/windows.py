@@ -63,7 +63,9 @@ class WindowLayer(Operation):
             axes = {1: "length", 3: "depth x height x width"}.get(rank, "height x width")
             raise Misfit(
                 f"{axes} x channels" if options["interleaving"] else f"channels x {axes}",
-                "Move it before the layer that flattens, or put a ReshapeLayer before it.",
+                "Its options need one entry for each spatial axis; write one axis's two ends as [(before, after)]."
+                if len(shape) > 1 and rank != len(shape) - 1
+                else "Move it before the layer that flattens, or put a ReshapeLayer before it.",
             )
         channels, *sizes = (shape[-1], *shape[:-1]) if options["interleaving"] else shape
         if channels == VARYING:

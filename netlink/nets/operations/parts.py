@@ -6,6 +6,8 @@ import re
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from netlink.data.shapes import VARYING
 from netlink.errors import OptionError
 from netlink.nets.layer import Misfit
@@ -22,6 +24,7 @@ def spelled(index: Any) -> str:
     ('1:, ..., [0, 2]', '::-1, 0')
     """
     entries = _parsed(index) if isinstance(index, str) else index if isinstance(index, tuple) else (index,)
+    entries = [entry.tolist() if isinstance(entry, (np.ndarray, np.generic)) else entry for entry in entries]
     texts = list(map(_spelled, entries))
     lists, numbers = (sum(isinstance(entry, kind) for entry in entries) for kind in (list, int))
     if not texts or texts.count("...") > 1 or (lists and lists + numbers > 1):
