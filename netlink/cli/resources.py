@@ -129,6 +129,9 @@ def prune() -> None:
 
 
 def _usable_paclets() -> list[str]:
+    engines = [paclet.name for paclet in manager.catalog().values() if paclet.engine]
+    if all(map(manager.is_installed, engines)):  # asking the driver can take seconds, and could add nothing
+        return engines
     from netlink.devices import usable_paclets
 
     return usable_paclets()

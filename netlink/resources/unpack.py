@@ -6,10 +6,11 @@ Only the catalog's files are written, under the catalog's names and up to their 
 from __future__ import annotations
 
 import importlib.metadata
+import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -20,6 +21,8 @@ from netlink.resources import cache
 from netlink.resources.integrity import CHUNK
 from netlink.resources.paclet import File, Wheel
 from netlink.resources.transfer import Transfers, checked, chunks_of, save
+
+_WRITE_BEHIND = 16 * CHUNK
 
 
 def unpack(takers: Sequence[tuple[Wheel, Path]], chunks: Iterator[bytes], work: Path, transfers: Transfers) -> None:
@@ -84,7 +87,7 @@ class _Member:
     """Inflates one file with ISA-L, which is about twice as fast as zlib."""
 
     def __init__(self, file: File, output: IO[bytes]) -> None:
-        self.file, self.size, self.crc32 = file, 0, 0
+        self.file, self.size, self.crc32, self._released = file, 0, 0, 0
         self._output, self._inflater, self._ended = output, igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE), False
 
     def take(self, chunk: bytes, position: int) -> None:
@@ -104,5 +107,17 @@ class _Member:
             if self.size <= self.file.size:
                 self.crc32 = isal_zlib.crc32(data, self.crc32)
                 self._output.write(data)
+                self._write_behind()
             if not data:
                 return
+
+    def _write_behind(self) -> None:
+        """Start writing to the disk, and free the memory of what is there already.
+
+        Most of these gigabytes are code for other GPUs and are never read. Left in the page cache they would push out
+        the user's files, and in a virtual machine fresh memory is slower to fill than the disk.
+        """
+        if self.size - self._released >= _WRITE_BEHIND and hasattr(os, "posix_fadvise"):
+            self._released = self.size
+            with suppress(OSError):
+                os.posix_fadvise(self._output.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -67,7 +67,7 @@ def test_install_for_a_card_that_is_elsewhere(site):
 
 
 def test_install_with_no_name_takes_what_this_machine_can_use(site, monkeypatch):
-    site.add("mxnet-cpu")
+    site.add("mxnet-cpu", engine="lib/libmxnet-cpu.so")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     run("install", "--from", site.wheels)
     assert installed() == ["mxnet-cpu"]

@@ -231,7 +231,12 @@ def test_a_streamed_member_that_is_not_as_pinned_is_refused(site, old, new):
 
 @pytest.mark.usefixtures("either_unpacking")
 def test_many_files_and_two_paclets_from_one_wheel(site):
-    files = {"libempty.so": b"", "libzeros.so": bytes(9_000_000), "libnoise.so": os.urandom(2_500_000), "libx.so": b"x"}
+    files = {
+        "libempty.so": b"",
+        "libzeros.so": bytes(20_000_000),
+        "libnoise.so": os.urandom(2_500_000),
+        "libx.so": b"x",
+    }
     site.add("a", files=files)
     (site.catalog / "b.toml").write_text((site.catalog / "a.toml").read_text().replace('name = "a"', 'name = "b"'))
     site.contents["b"] = files
