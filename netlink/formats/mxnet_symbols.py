@@ -129,7 +129,9 @@ def _node(entry: Any, position: int) -> Node:
 
 def _text(text: Any, position: int) -> str:
     if not isinstance(text, str) or len(text) > LONGEST_TEXT or not text.isprintable():
-        raise FormatError(f"node {position} has {brief(text)} where it needs text of up to {LONGEST_TEXT} characters.")
+        raise FormatError(
+            f"node {position} has {brief(text)} where it needs up to {LONGEST_TEXT} printable characters."
+        )
     return text
 
 

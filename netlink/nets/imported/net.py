@@ -181,7 +181,7 @@ class ImportedNet(Net):
         previous = list(symbol.inputs.values())
         for name, position in symbol.operators.items():
             node = symbol.nodes[position]
-            options = ", ".join(f"{key}={text}" for key, text in node.attrs.items() if key in _SHOWN)
+            options = ", ".join(f"{key}={text}" for key, text in sorted(node.attrs.items()) if key in _SHOWN)
             count = sum(prod(symbol.array_shapes.get(symbol.nodes[v.node].name, (0,))) for v in node.inputs)
             sources = [symbol.name_of(v) for v in node.inputs if symbol.nodes[v.node].name not in symbol.array_shapes]
             what, wiring = f"{node.op}({options})" if options else node.op, ", ".join(sources) * (sources != previous)
