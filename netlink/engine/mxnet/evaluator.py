@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from netlink.engine.mxnet.arrays import NDArray
 from netlink.engine.mxnet.card_graph import graph_for
-from netlink.engine.mxnet.detours import around_faults
 from netlink.engine.mxnet.executor import Bindings, Executor, Shapes, infer_shapes
 from netlink.engine.mxnet.fusion import fused_json, streamlined
 from netlink.engine.mxnet.library import CPU, Context, Library
@@ -28,7 +27,7 @@ class MXNetEvaluator:
         program = for_evaluation(program)
         graph = graph_for(context, program)
         is_onednn = context.kind == CPU.kind and program.precision != "Real64"
-        program = replace(program, graph=around_faults(streamlined(graph, program.arrays)) if is_onednn else graph)
+        program = replace(program, graph=streamlined(graph, program.arrays) if is_onednn else graph)
         self._library = library
         self._context = context
         self._dtype = program.dtype

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from netlink.engine.mxnet import processor
 from netlink.engine.mxnet.blocking import pad_channels
+from netlink.engine.mxnet.detours import around_faults
 from netlink.engine.protocol import Program
 from netlink.errors import OptionError
 from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
@@ -21,7 +22,7 @@ def tuned(program: Program) -> Graph:
     graph = rewrite(pool_before_ramp(program.graph), _global_pooling_as_mean)
     if program.precision == "Real64":
         return graph
-    return pad_channels(graph, program.values, 16 if processor.has("AVX512F") else 8)
+    return pad_channels(around_faults(graph), program.values, 16 if processor.has("AVX512F") else 8)
 
 
 def for_evaluation(program: Program) -> Program:
