@@ -123,7 +123,7 @@ def test_an_imported_net_whose_batch_axis_moves_is_exported_as_it_is_called(tmp_
     def build(graph, x):
         return graph.op("SwapAxis", graph.op("Pooling", x, kernel=(2, 2)), dim1=0, dim2=1)
 
-    net, x = imported(tmp_path, build), random.random((2, 3, 5, 4), np.float32)
+    net, x = imported(tmp_path, build, input=(3, None, None)), random.random((2, 3, 5, 4), np.float32)
     with pytest.raises(nl.ShapeError, match="input="):
         net.export(tmp_path / "net.onnx")
     assert_close(exported(net, tmp_path, input=(3, 5, 4)).run(None, {"Input": x})[0], net(x))

@@ -81,7 +81,7 @@ def as_tensor(array: Array) -> Tensor:
     dtype = array.dtype.newbyteorder("=")
     if (dtype.kind == "u" and dtype.itemsize > 1) or dtype.itemsize > 8:
         dtype = np.dtype(np.float32 if dtype.itemsize == 2 else np.float64)
-    array = np.require(array, dtype, "CWA")
+    array = np.require(array, dtype, ["C", "W", "A"])
     # NumPy calls an array contiguous whatever the stride of an axis of size 1; PyTorch refuses a negative one.
     return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
 

@@ -51,7 +51,7 @@ class Interpreter:
         mixed: bool = False,
         overrides: Mapping[str, Operator] | None = None,
     ) -> None:
-        table = {
+        table: dict[str, Operator] = {
             **OPERATORS,
             "Dropout": randomness.dropout if randomness else lambda node, x: x,
             "_random_uniform_like": randomness.uniform if randomness else lambda node, x: torch.rand_like(x),

@@ -34,7 +34,7 @@ def leaky_relu(node: Node, x: Tensor, slopes: Tensor | None = None) -> Tensor:
         return functional.leaky_relu(x, (node.get("lower_bound", 0.125) + node.get("upper_bound", 0.334)) / 2)
     if kind == "elu":
         return functional.elu(x, node.get("slope", 0.25))
-    return {"selu": functional.selu, "gelu": functional.gelu}[kind](x)
+    return functional.selu(x) if kind == "selu" else functional.gelu(x)
 
 
 @operator("hard_sigmoid")

@@ -81,7 +81,8 @@ def _pool(node: Node, x: Tensor) -> Tensor:
     if fits and all(2 * p <= k for p, k in zip(padding, kernel, strict=True)):
         if kind == "max":
             return maximum(x, kernel, stride, padding)
-        if kind == "avg":
+        # In three dimensions PyTorch refuses an axis that needs its padding to hold the window.
+        if kind == "avg" and not (len(kernel) == 3 and any(padding)):
             return mean(x, kernel, stride, padding, count_include_pad=counts_padding)
 
     after = [p + o for p, o in zip(padding, overhang, strict=True)]
