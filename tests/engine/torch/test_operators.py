@@ -92,7 +92,7 @@ case("LeakyReLU", few(*IMAGE), (4,), act_type="prelu")
 case("LeakyReLU", M, (1,), act_type="prelu")
 case("softmax log_softmax softmin", CUBE)
 case("softmax log_softmax", CUBE, axis=1, temperature=2.5)
-case("SoftmaxActivation", CUBE, precision="Real64")
+case("SoftmaxActivation", M)  # with more axes, MXNet 1.9.1 takes the last one and not the documented whole example
 case("SoftmaxActivation", IMAGE, mode="channel")
 case("SoftmaxOutput Softmax", M, Fixed([0, 1, 2]), gradient=False)
 case("SoftmaxOutput", CUBE, Fixed(np.zeros((2, 4))), multi_output=True, gradient=False)
