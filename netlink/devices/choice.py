@@ -27,8 +27,18 @@ class Machine(NamedTuple):
 
 
 class Card(NamedTuple):
+    """A card with what its worker loads. With `others`, the target has them all, to train together."""
+
     gpu: Gpu
     target: Target
+    others: tuple[Gpu, ...] = ()
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return (self.gpu, *self.others)
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.gpus))
 
 
 class Choice(NamedTuple):

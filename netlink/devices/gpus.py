@@ -33,7 +33,7 @@ def this_machine() -> Machine:
 
 
 def on_gpus(request: Request, doing: str, progress: bool) -> Placement:
-    machine, choice = _ready_cards(request, progress)
+    machine, choice = ready_cards(request, progress)
     if choice.problem:
         return _fallen_back(request, choice.problem, doing)
     if choice.left_out:
@@ -42,7 +42,7 @@ def on_gpus(request: Request, doing: str, progress: bool) -> Placement:
     return OnCards(machine, choice.cards, request, progress)
 
 
-def _ready_cards(request: Request, progress: bool) -> tuple[Machine, Choice]:
+def ready_cards(request: Request, progress: bool) -> tuple[Machine, Choice]:
     """Choose, and choose again without each card that then cannot be got ready."""
     if (known := _ready.get(request)) and known[0].driver is find_driver():
         return known
@@ -76,8 +76,10 @@ class OnCards(Placement):
     """Cards that have passed the self-test. Evaluation takes the first, and moves to the CPU if that fails."""
 
     def __init__(self, machine: Machine, cards: tuple[Card, ...], request: Request, progress: bool) -> None:
-        super().__init__(cards[0].target, Device(cards[0].gpu.number, cards[0].gpu.name))
+        (first, target, _), others = cards[0], tuple(card.gpu for card in cards[1:])
+        super().__init__(target, Device(first.number, first.name, tuple(Device(g.number, g.name) for g in others)))
         self.cards = cards
+        self.together = Card(first, target._replace(gpu=",".join(str(card.target.gpu) for card in cards)), others)
         self._machine = machine
         self._request = request
         self._progress = progress
@@ -92,12 +94,16 @@ class OnCards(Placement):
         return self.cards[0].target._replace(gpu=None)
 
     def give_up(self, problem: Problem, doing: str) -> Placement:
-        """Return the CPU with a warning, or raise DeviceError. The cards must pass the self-test anew."""
+        """Return the CPU with a warning, or raise DeviceError."""
+        self.distrust(problem)
+        return _fallen_back(self._request, problem, doing, self.cpu)
+
+    def distrust(self, problem: Problem) -> None:
+        """The cards must pass the self-test anew."""
         if problem.reason != "out_of_memory":
             _ready.clear()
             for card in self.cards:
                 trust.forget_pass(self._machine, card)
-        return _fallen_back(self._request, problem, doing, self.cpu)
 
     def evaluate(self, program: Program, feed: Feed) -> list[Array]:
         outputs = self._on_card(program, lambda worker: self.evaluate_in(worker, program, feed))
@@ -182,7 +188,7 @@ class Undecided(Placement):
 
     def candidate(self, doing: str) -> OnCards | None:
         if not self._candidates:
-            machine, choice = _ready_cards(self._request, self._progress)
+            machine, choice = ready_cards(self._request, self._progress)
             # Having no usable card is normal here, but a broken one is news.
             if choice.problem and choice.problem.reason in ("self_test_failed", "engine_crashed"):
                 self.fallback_reason = _fallen_back(self._request, choice.problem, doing).fallback_reason

@@ -26,9 +26,10 @@ class Device:
 
     number: int | None = None
     name: str = ""
+    others: tuple[Device, ...] = ()  # the cards that trained beside this one
 
     def __repr__(self) -> str:
-        return "CPU" if self.number is None else f"GPU {self.number} ({self.name})"
+        return "CPU" if self.number is None else ", ".join([f"GPU {self.number} ({self.name})", *map(str, self.others)])
 
     def __format__(self, spec: str) -> str:
         return format(str(self), spec)

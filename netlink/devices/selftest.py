@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -35,11 +36,11 @@ def exercises_for(graph: Graph) -> list[str]:
     return [name for name, exercise in EXERCISES.items() if not exercise.operators or exercise.operators & used]
 
 
-def first_mistake(worker: Worker, names: Iterable[str]) -> str | None:
+def first_mistake(worker: Worker, names: Iterable[str], devices: tuple[int, ...] = (0,)) -> str | None:
     """Run these exercises, and describe the first result that is wrong."""
     for name in names:
         case = _case(name)
-        results = _attempt(worker, case)
+        results = _attempt(worker, case, devices)
         for what, expected in case.expected.items():
             error = _error(results.get(what), expected)
             if not error <= _TOLERANCE:
@@ -54,8 +55,8 @@ def _error(result: Array | None, expected: Array) -> float:
     return float(np.abs(result - expected).max() / np.abs(expected).max())
 
 
-def _attempt(worker: Worker, case: _Case) -> Arrays:
-    trainer = worker.create("trainer", case.job)
+def _attempt(worker: Worker, case: _Case, devices: tuple[int, ...]) -> Arrays:
+    trainer = worker.create("trainer", replace(case.job, devices=devices))
     worker.call(trainer, "hold", case.examples)
     losses = worker.call(trainer, "run", case.rows, 0, np.full(_STEPS, _RATE))
     state = worker.call(trainer, "state")

@@ -88,25 +88,32 @@ def proven_worker(
         if worker is not None and worker.sound:  # it is the error of some other worker
             raise
         ended = worker is None or isinstance(error, WorkerDied)
-        raise Fault(from_engine(error, card.gpu, "engine_crashed" if ended else otherwise)) from error
+        raise Fault(from_engine(error, card, "engine_crashed" if ended else otherwise)) from error
 
 
 def check(worker: Worker, card: Card, exercises: Iterable[str]) -> None:
-    """Give a worker these exercises now."""
+    """Give a worker these exercises now: each card alone, and then all together, since their links can be faulty."""
+    exercises = list(exercises)
+    trials = [(Card(gpu, card.target), exercises, (device,)) for device, gpu in enumerate(card.gpus)]
+    together = [(card, ["linear"], tuple(range(len(card.gpus))))] if card.others else []
+    for tested, names, devices in [*trials, *together]:
+        if mistake := mistake_of(worker, names, devices):
+            raise condemned(worker, tested, mistake)
+
+
+def mistake_of(worker: Worker, exercises: Iterable[str], devices: tuple[int, ...] = (0,)) -> str | None:
     with worker.time_limit(_SECONDS_FOR_SELF_TEST):
-        mistake = selftest.first_mistake(worker, exercises)
-    if mistake:
-        raise condemned(worker, card, mistake)
+        return selftest.first_mistake(worker, exercises, devices)
 
 
 def condemned(worker: Worker, card: Card, mistake: str) -> Fault:
     worker.close()
-    return Fault(wrong_result(card.gpu, mistake))
+    return Fault(wrong_result(card, mistake))
 
 
 @contextmanager
 def explaining_a_wait(card: Card, progress: bool) -> Iterator[None]:
-    message = f"waiting for {card.gpu} to load and compile its kernels; the first time, that can take minutes"
+    message = f"waiting for {card} to load and compile its kernels; the first time, that can take minutes"
     timer = threading.Timer(_SECONDS_OF_SILENCE, say, [message, progress])
     timer.daemon = True
     timer.start()

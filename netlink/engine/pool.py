@@ -21,6 +21,7 @@ from netlink.graph import Array
 # Each worker computes on all cores, so more than a few at once would only cost memory. A GPU has just one.
 _BRIEF_CALLS_AT_ONCE = 4
 _SECONDS_TO_WAIT_FOR_A_BUSY_WORKER = 0.05  # most calls are shorter, and starting another takes longer
+_TRAINERS_PER_CPU_WORKER = 50  # oneDNN's caches only grow, and once full they keep nothing new
 _SECONDS_IDLE_ON_A_CARD = 60.0  # even with no arrays, a process holds hundreds of megabytes there
 
 
@@ -58,9 +59,16 @@ class _Pool:
             elif idle and not (target in self.reserved and len(idle) == 1 and idle[0] in shelf.serving):
                 shelf.serving.discard(idle[0])
                 return shelf, idle.pop(0)
-        worker = None
+        worker: Worker | None = None
         try:
-            worker = Worker(target, threads, progress=progress)
+            if target.gpu:
+                self._vacate(target)
+            if target.engine == "torch" and len(target.cards) > 1:
+                from netlink.engine.crew import Crew
+
+                worker = Crew(target, threads, progress=progress)
+            else:
+                worker = Worker(target, threads, progress=progress)
             with self.lock:
                 self.workers.add(worker)
             worker.load_engine()
@@ -78,7 +86,8 @@ class _Pool:
                 self.returned.notify_all()
             if worker is None:
                 return
-            if worker.sound and worker in self.workers and len(shelf.idle) < _BRIEF_CALLS_AT_ONCE:
+            is_worn = worker.trainers_made >= _TRAINERS_PER_CPU_WORKER and not worker.target.gpu
+            if worker.sound and not is_worn and worker in self.workers and len(shelf.idle) < _BRIEF_CALLS_AT_ONCE:
                 if brief:
                     shelf.serving.add(worker)
                 shelf.idle.insert(len(shelf.idle) if brief else 0, worker)
@@ -88,6 +97,18 @@ class _Pool:
                 return
             self.workers.discard(worker)
         worker.close()
+
+    def _vacate(self, target: Target) -> None:
+        """End the idle workers of other targets on these cards. A card in exclusive mode admits one process."""
+        ended = []
+        with self.lock:
+            for (other, _), shelf in self.shelves.items():
+                if other != target and other not in self.reserved and set(other.cards) & set(target.cards):
+                    ended += shelf.idle
+                    shelf.idle.clear()
+            self.workers.difference_update(ended)
+        for worker in ended:
+            worker.close()
 
     def _wait_for_turn(self, shelf: _Shelf, most: int) -> None:
         self.waiting += 1

@@ -49,6 +49,7 @@ class Worker:
         self.target = target
         self.sound = True  # False once a request has failed or was abandoned, or the process has ended
         self.proven: set[str] = set()  # the parts of the self-test that this very process has passed
+        self.trainers_made = 0
         self._overdue: float | None = None
         self._handles = itertools.count(2)
         self._evaluators: dict[weakref.ref[Program], int] = {}
@@ -130,6 +131,7 @@ class Worker:
     def create(self, factory: str, argument: object) -> int:
         """Make a "trainer" or an "evaluator" in the worker, and return its handle."""
         handle = next(self._handles)
+        self.trainers_made += factory == "trainer"
         self.call(SERVICE, "create", handle, factory, argument)
         return handle
 

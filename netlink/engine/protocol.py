@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from netlink.errors import EngineError
 from netlink.graph import Array, Graph
 
 Precision = Literal["Real32", "Real64", "Mixed"]
@@ -26,8 +27,32 @@ class Target(NamedTuple):
 
     engine: str = "mxnet"
     paclet: str | None = "mxnet-cpu"
-    gpu: str | None = None  # a card's UUID; the worker sees no other card
+    gpu: str | None = None  # a card's UUID, or several with commas between; the worker sees no other card
     settings: tuple[tuple[str, str], ...] = ()  # more environment variables for the worker
+
+    @property
+    def cards(self) -> list[str]:
+        return self.gpu.split(",") if self.gpu else []
+
+
+class Meeting(NamedTuple):
+    """Where a worker of the bridge finds those that it trains with: in a `file`, or at `host` and `port`."""
+
+    rank: int
+    size: int
+    one_machine: bool
+    file: str = ""
+    host: str = ""
+    port: int = 0
+    launcher_has_store: bool = False  # else rank 0 listens at that port
+    silence: float = 0.0  # seconds after which a rank counts as dead; with 0, the caller watches the workers
+    patience: float = 1800.0  # seconds to wait for a rank that has not come yet, or is alive but busy
+
+
+class RankLost(EngineError):
+    """Another rank of the job has failed."""
+
+    MARK = "netlink lost a rank:"  # in the last output of a worker that ended for that reason
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +122,7 @@ class TrainingJob:
     multipliers: Mapping[str, float]  # of the rate, for each array to train; the others get no gradient
     seed: int
     moments: Mapping[str, tuple[Array, ...]] = field(default_factory=dict)
+    devices: tuple[int, ...] = (0,)  # one of the worker's cards; or all its cards or ranks, which share each batch
 
 
 @dataclass(frozen=True)

@@ -41,26 +41,22 @@ class Checkpoints:
     def seed(self) -> int | None:
         return self._stored["identity"]["random_seed"] if self._stored else None
 
-    def resume(self, plan: Plan) -> Snapshot | None:
+    def resume(self, plan: Plan, identity: dict[str, Any]) -> Snapshot | None:
         """Return the stored snapshot, if there is one. Refuses that of another run."""
-        self._identity = _identity(plan)
+        self._identity = identity
         stored, self._stored = self._stored, None
         if stored is None:
             return None
         if changed := [name for name, value in stored["identity"].items() if self._identity[name] != value]:
             raise self._refusal(f"differs in {', '.join(changed)}")
-        history = History(**{**stored["history"], **{name: stored["history"][name].tolist() for name in _LONG_LISTS}})
-        history.measurements = {name: list(values) for name, values in history.measurements.items()}
-        if history.rounds > (plan.options.max_training_rounds or history.rounds):
-            raise self._refusal(f"has done {history.rounds} rounds, more than max_training_rounds")
-        return Snapshot(history, TrainerState(stored["arrays"], stored["moments"]))
+        snapshot = unpacked(stored)
+        rounds = snapshot.history.rounds
+        if rounds > (plan.options.max_training_rounds or rounds):
+            raise self._refusal(f"has done {rounds} rounds, more than max_training_rounds")
+        return snapshot
 
     def save(self, snapshot: Snapshot) -> None:
-        history, state = snapshot
-        fields = {field.name: getattr(history, field.name) for field in dataclasses.fields(history)}
-        fields.update({name: np.array(fields[name], np.float64) for name in _LONG_LISTS})
-        content = {"identity": self._identity, "history": fields, "arrays": state.arrays, "moments": state.moments}
-        write_container(self._path, KIND, VERSION, content)
+        write_container(self._path, KIND, VERSION, {"identity": self._identity, **packed(snapshot)})
 
     def _refusal(self, what: str) -> OptionError:
         return OptionError(
@@ -69,7 +65,20 @@ class Checkpoints:
         )
 
 
-def _identity(plan: Plan) -> dict[str, Any]:
+def packed(snapshot: Snapshot) -> dict[str, Any]:
+    history, state = snapshot
+    fields = {field.name: getattr(history, field.name) for field in dataclasses.fields(history)}
+    fields.update({name: np.array(fields[name], np.float64) for name in _LONG_LISTS})
+    return {"history": fields, "arrays": state.arrays, "moments": state.moments}
+
+
+def unpacked(stored: dict[str, Any]) -> Snapshot:
+    history = History(**{**stored["history"], **{name: stored["history"][name].tolist() for name in _LONG_LISTS}})
+    history.measurements = {name: list(values) for name, values in history.measurements.items()}
+    return Snapshot(history, TrainerState(stored["arrays"], stored["moments"]))
+
+
+def identity_of(plan: Plan) -> dict[str, Any]:
     """All that decides the result. Limits, the device and the engine may change between runs."""
     options, prepared = plan.options, plan.prepared
     held_out = prepared.validation is not None and prepared.validation.columns is prepared.training.columns

@@ -14,6 +14,7 @@ from netlink.devices.gpus import OnCards
 from netlink.devices.placement import InWorker
 from netlink.devices.selftest import exercises_for
 from netlink.engine import Feed, lease
+from netlink.engine.shares import Division
 from netlink.errors import DivergenceError
 from netlink.graph import Array
 from netlink.training.loop import SECONDS_BETWEEN_SNAPSHOTS, Guard, Loop
@@ -79,13 +80,13 @@ class CardGuard(Guard):
     def _first_step(self, take: Callable[[], Array]) -> Array:
         """It binds, tunes and compiles, which is set-up."""
         started = time.perf_counter()
-        with trust.explaining_a_wait(self._placement.cards[0], bool(self._loop.plan.options.progress)):
+        with trust.explaining_a_wait(self._placement.together, bool(self._loop.plan.options.progress)):
             losses = take()
         self._loop.count_as_setup(time.perf_counter() - started)
         return losses
 
     def _self_test(self) -> None:
-        trust.check(self._session.worker, self._placement.cards[0], self._exercises)
+        trust.check(self._session.worker, self._placement.together, self._exercises)
 
     def _settle_doubt(self, now: bool = False) -> None:
         """A net that fits perfectly gives zeros for the rest of the run, so they are checked only now and then."""
@@ -104,7 +105,11 @@ class CardGuard(Guard):
     def _compare(self, feed: Feed, step: int) -> float:
         """Give one batch to the run's own trainer and to one on the CPU in the same state. Return the CPU's loss."""
         plan, session = self._loop.plan, self._session
-        job = plan.job(session.state())
+        state = session.state()
+        job = plan.job(state)
+        if session.devices > 1 and (fewest := Division.of(job.program.graph, session.devices).fewest) > 1:
+            # Shares are normalized apart, so only a batch that is not divided is the same on the CPU.
+            feed = {name: column[: 2 * fewest - 1] for name, column in feed.items()}
         draws = _DRAWS if any(node.op in _RANDOM for node in plan.program.graph.nodes) else 1
         arguments = ([feed] * draws, step, np.zeros(draws))
         on_card = session.call("run", *arguments)
@@ -116,7 +121,7 @@ class CardGuard(Guard):
             margin = _NEGLIGIBLE + _DISAGREEMENT * np.abs(on_cpu).max()
             if not (on_card.min() <= on_cpu.max() + margin and on_cpu.min() <= on_card.max() + margin):
                 self._condemn(f"for one batch it gives a loss of {on_card[0]:.4g}, and the CPU gives {on_cpu[0]:.4g}")
-        session.restart(job)  # those steps have changed the moments
+        session.restart(plan.job(state, session.devices))  # those steps have changed the moments
         return float(on_cpu.min())
 
     def _replay(self, steps: int) -> Sequence[float] | None:
@@ -136,4 +141,4 @@ class CardGuard(Guard):
         return None
 
     def _condemn(self, mistake: str) -> NoReturn:
-        raise trust.condemned(self._session.worker, self._placement.cards[0], mistake)
+        raise trust.condemned(self._session.worker, self._placement.together, mistake)

@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from netlink.data.dataset import Dataset
 from netlink.devices import Placement
 from netlink.errors import DivergenceError
 from netlink.graph import Array
@@ -22,7 +23,7 @@ from netlink.training.measurements import direction, measure
 from netlink.training.plan import Plan
 from netlink.training.progress import Display, RoundReport
 from netlink.training.results import StopReason
-from netlink.training.session import Chunk, Session, batch_sizes
+from netlink.training.session import Chunk, Session
 from netlink.training.stopping import Plateau, StoppingCriterion
 
 MOST_ROUNDS = 10_000  # of a run with no limit of its own
@@ -48,7 +49,11 @@ class Guard:
 
 
 class Loop:
-    """Trains on from a snapshot. `last_good` is the latest one whose arrays were finite and vouched for."""
+    """Trains on from a snapshot. `last_good` is the latest one whose arrays were finite and vouched for.
+
+    Each rank of a team runs this loop. Whatever comes from a clock, a signal or the user's functions passes through
+    the team before it is acted on, so that all ranks take the same branches.
+    """
 
     def __init__(
         self, plan: Plan, start: Snapshot, session: Session, placement: Placement, checkpoints: Checkpoints | None
@@ -61,8 +66,10 @@ class Loop:
         self.setup_seconds = 0.0
         self.steps_per_round = len(session.batches.bounds) - 1
         self._options = options = plan.options
+        self._team = session.team
         self._placement = placement
         self._checkpoints = checkpoints
+        self._saves = self._team.led(checkpoints is not None)
         self._arrays: Mapping[str, Array] | None = start.state.arrays  # None while only the worker has the latest
         self._criterion = options.stopping_criterion
         if self._criterion is None and not options.has_limit:
@@ -79,22 +86,22 @@ class Loop:
         self._epoch = self._snapshot_time - self.history.seconds
 
     def run(self, display: Display, interrupt: threading.Event) -> StopReason:
-        history, steps_before = self.history, self.history.steps
+        history, steps_before, team = self.history, self.history.steps, self._team
         self._epoch = time.perf_counter() - history.seconds
         reason = self._limit_reached()
         while reason is None:
             self._advance()
             if history.position == self.steps_per_round:
                 self._close_round()
-                if self._checkpoints and self._guard_wants_snapshot(for_checkpoint=True):
+                if self._saves and self._guard_wants_snapshot(for_checkpoint=True):
                     self._take_snapshot()
-                reason = self._ask_callers(interrupt)
+                reason = team.led(None if team.rank else self._ask_callers(interrupt))
             if self._guard_wants_snapshot(for_checkpoint=False):
                 self._take_snapshot()
             display.update(history, self._fraction_done())
-            reason = reason or ("interrupted" if interrupt.is_set() else self._limit_reached())
+            reason = reason or ("interrupted" if any(team.gathered(interrupt.is_set())) else self._limit_reached())
         # The checkpoint keeps an unfinished round open, so that resuming finishes it.
-        if self._checkpoints and self.last_good.history.steps < history.steps:
+        if self._saves and self.last_good.history.steps < history.steps:
             self._take_snapshot(is_last=True)
         if history.position:
             self._close_round()
@@ -112,13 +119,20 @@ class Loop:
             yield
         self._present_arrays()
 
+    def result(self) -> Net:
+        """The best net, as rank 0 has it: processors of different kinds may round an update differently."""
+        return self._net_with(self._team.shared(self._best_arrays()))
+
     def count_as_setup(self, seconds: float) -> None:
         self._epoch += seconds
         self.setup_seconds += seconds
 
     def best_net(self) -> Net:
         """The net that did best on the validation set, else the latest whose arrays are at hand."""
-        return self._net_with(self.history.best_arrays or self._arrays or self.last_good.state.arrays)
+        return self._net_with(self._best_arrays())
+
+    def _best_arrays(self) -> Mapping[str, Array]:
+        return self.history.best_arrays or self._arrays or self.last_good.state.arrays
 
     def _advance(self) -> None:
         history, options = self.history, self._options
@@ -130,8 +144,11 @@ class Loop:
             progress = np.full(len(chunk), min(history.seconds / options.seconds, 1))
         self._arrays = None
         place = (history.rounds, history.position, history.steps)
-        losses = self.guard.steps(partial(self.session.run, chunk, *place, self.plan.rates(progress)), chunk)
-        for loss, size in zip(losses.tolist(), batch_sizes(chunk), strict=True):
+        rates = self.plan.rates(progress)
+        if options.learning_rate_schedule:
+            rates = np.array(self._team.led(rates.tolist()))
+        losses = self.guard.steps(partial(self.session.run, chunk, *place, rates), chunk)
+        for loss, size in zip(losses.tolist(), self.session.sizes(chunk), strict=True):
             if not math.isfinite(loss):
                 raise self._divergence(f"the loss became {'NaN' if math.isnan(loss) else 'infinite'}")
             history.batch_losses.append(loss)
@@ -139,23 +156,29 @@ class Loop:
             history.open_examples += size
             history.examples += size
             history.position += 1
-        history.seconds = time.perf_counter() - self._epoch
+        self._read_clock()
+
+    def _read_clock(self) -> None:
+        self.history.seconds = self._team.led(time.perf_counter() - self._epoch)
 
     def _close_round(self) -> None:
-        history, prepared = self.history, self.plan.prepared
+        history, prepared, team = self.history, self.plan.prepared, self._team
         if self._validator and prepared.validation:
             program = self._validator.program
             program = replace(program, arrays={**program.arrays, **self._present_arrays()})
-            losses = evaluation.run(self._validator._replace(program=program), prepared.validation, self._placement)
-            loss = float(losses["Loss"].mean(dtype=np.float64))
+            share, total = Dataset(prepared.validation.columns, prepared.validation.rows[team.rank :: team.size]), 0.0
+            if len(share):
+                losses = evaluation.run(self._validator._replace(program=program), share, self._placement)
+                total = float(losses["Loss"].sum(dtype=np.float64))
+            loss = sum(team.gathered(total)) / len(prepared.validation)
             if not math.isfinite(loss):
                 raise self._divergence(f"the validation loss became {'NaN' if math.isnan(loss) else 'infinite'}")
             history.validation_losses.append(loss)
         if names := self._options.measurements:
             objective = prepared.objective.for_net(self._present_net())
-            for name, value in measure(
-                objective, prepared.validation or prepared.training, names, self._placement
-            ).items():
+            dataset = prepared.validation or prepared.training
+            values = {} if team.rank else measure(objective, dataset, names, self._placement)
+            for name, value in team.shared(values).items():
                 history.measurements.setdefault(name, []).append(value)
         history.round_losses.append(history.open_loss / history.open_examples)
         history.position, history.open_loss, history.open_examples = 0, 0.0, 0
@@ -163,7 +186,7 @@ class Loop:
             history.best_round = history.rounds
         elif not history.best_round or self._merit(history.rounds) > self._merit(history.best_round):
             history.best_round, history.best_arrays = history.rounds, self._present_arrays()
-        history.seconds = time.perf_counter() - self._epoch
+        self._read_clock()
 
     def _merit(self, round_number: int) -> tuple[float, float]:
         value = self.history.values_of(self._judged)[round_number - 1]
@@ -213,7 +236,8 @@ class Loop:
         return min(fraction, 1) if options.has_limit else None
 
     def _guard_wants_snapshot(self, for_checkpoint: bool) -> bool:
-        return self.guard.wants_snapshot(time.perf_counter() - self._snapshot_time, self._snapshot_took, for_checkpoint)
+        waited = time.perf_counter() - self._snapshot_time
+        return self._team.led(self.guard.wants_snapshot(waited, self._snapshot_took, for_checkpoint))
 
     def _take_snapshot(self, is_last: bool = False) -> None:
         started = time.perf_counter()

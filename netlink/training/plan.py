@@ -55,13 +55,12 @@ class Plan:
             # Batch statistics of a few examples are noise, and would be the last to enter the moving ones.
             bounds = batch_bounds(self.examples, batch_size, even_tail=uses_batch_statistics(self.program.graph))
             return ShuffledBatches(prepared.training, bounds, self.seed)
-        return GeneratedBatches(
-            self._generate, batch_bounds(self.examples, batch_size), prepared.training.example_bytes
-        )
+        return GeneratedBatches(self.generate, batch_bounds(self.examples, batch_size), prepared.training.example_bytes)
 
-    def job(self, state: TrainerState) -> TrainingJob:
+    def job(self, state: TrainerState, devices: int = 1) -> TrainingJob:
         program = replace(self.program, arrays={**self.program.arrays, **state.arrays})
-        return TrainingJob(program, self.options.method.rule(), self.multipliers, self.seed, state.moments)
+        rule = self.options.method.rule()
+        return TrainingJob(program, rule, self.multipliers, self.seed, state.moments, tuple(range(devices)))
 
     def rates(self, progress: Array) -> Array:
         """The learning rates at these fractions of the run."""
@@ -71,7 +70,7 @@ class Plan:
         factors = [real(f"learning_rate_schedule({each:g})", schedule(each), 0) for each in progress.tolist()]
         return self.learning_rate * np.array(factors)
 
-    def _generate(self, count: int) -> Dataset:
+    def generate(self, count: int) -> Dataset:
         assert self.prepared.generate is not None
         dataset = self.prepared.generate(count)
         check_dataset(self._trace, dataset)

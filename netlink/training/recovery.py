@@ -12,7 +12,7 @@ from netlink.data.batches import ShuffledBatches, batch_bounds
 from netlink.data.dataset import Dataset
 from netlink.devices import Placement, trust
 from netlink.devices.gpus import InCardWorker, OnCards, Undecided
-from netlink.devices.problems import Fault, Problem, warn_every_time
+from netlink.devices.problems import Fault, Problem
 from netlink.devices.selftest import exercises_for
 from netlink.engine import Feed, Worker, WorkerDied, lease
 from netlink.engine.protocol import HOST_CAPACITY
@@ -36,15 +36,14 @@ def train_with_gpu(run: Run, start: Snapshot, placement: Placement) -> Net:
         placement = _faster(run.plan, start, placement)
     if not isinstance(placement, OnCards):
         return run.on_cpu(start, placement)
-    if len(placement.cards) > 1:
-        warn_every_time(UserWarning(f"netlink trains on one GPU at a time, so only {placement.device} is used."))
+    run.warn_of_idle_devices(cards := len(placement.cards))
     plan, size, may_hold = run.plan, start.history.batch_size, True
     least = 2 if uses_batch_statistics(plan.program.graph) else 1
     while True:
         resized, session, loop = _with_batch_size(start, size), None, None
         try:
             with _worker_for(plan, placement) as worker:
-                session = Session(worker, plan.job(resized.state), plan.batches(size), may_hold=may_hold)
+                session = Session(worker, plan.job(resized.state, cards), plan.batches(size), may_hold=may_hold)
                 with closing(session):
                     loop = Loop(plan, resized, session, InCardWorker(worker, placement), run.checkpoints)
                     loop.guard = CardGuard(placement, loop)
@@ -72,7 +71,7 @@ def train_with_gpu(run: Run, start: Snapshot, placement: Placement) -> Net:
 
 def _worker_for(plan: Plan, placement: OnCards) -> AbstractContextManager[Worker]:
     exercises = exercises_for(plan.program.graph)
-    return trust.proven_worker(placement.cards[0], exercises, progress=bool(plan.options.progress))
+    return trust.proven_worker(placement.together, exercises, progress=bool(plan.options.progress))
 
 
 def _with_batch_size(start: Snapshot, size: int) -> Snapshot:
@@ -93,7 +92,9 @@ def _what_would_fit(
     while (size := size // 2) >= least:
         try:
             with _worker_for(plan, placement) as worker:
-                session = Session(worker, plan.job(start.state), plan.batches(size), may_hold=False)
+                session = Session(
+                    worker, plan.job(start.state, len(placement.cards)), plan.batches(size), may_hold=False
+                )
                 with closing(session):
                     session.call("run", [{name: column[:size] for name, column in feed.items()}], 0, np.zeros(1))
                     session.arrays()  # a queued step fails only when its result is read

@@ -38,6 +38,7 @@ class TrainingResults:
     fallback_reason: Reason | None
     libraries: tuple[Library, ...]
     batches_per_round: int
+    ranks: int = 1  # the processes that torchrun started; `device` is this one's
 
     def summary(self) -> str:
         if not self.total_rounds:
@@ -47,9 +48,10 @@ class TrainingResults:
             losses += (
                 f" and validation loss {self.validation_losses[self.best_round - 1]:.4g} at round {self.best_round}"
             )
+        ranks = f", {self.ranks} ranks" * (self.ranks > 1)
         return (
             f"{self.total_rounds} round{'s' * (self.total_rounds > 1)} in {self.training_seconds:.3g} s "
-            f"on {self.device} ({self.engine}), {losses}; stopped by {self.stop_reason}"
+            f"on {self.device} ({self.engine}{ranks}), {losses}; stopped by {self.stop_reason}"
         )
 
     def plot(self, ax: Any = None) -> Any:

@@ -10,7 +10,9 @@ import numpy as np
 
 from netlink.data.batches import Batches, ShuffledBatches
 from netlink.engine import Feed, Rows, TrainerState, TrainingJob, Worker
+from netlink.engine.shares import batch_sizes
 from netlink.graph import Array
+from netlink.training.team import ALONE, Team
 
 # Long enough that a message costs nothing, short enough for a lively bar, Ctrl-C and a time goal.
 _SECONDS_PER_MESSAGE = 0.1
@@ -23,7 +25,11 @@ Chunk = Rows | Sequence[Feed]
 class Session:
     """The worker holds the examples if they fit. Else the next batches are made while it trains on the present ones."""
 
-    def __init__(self, worker: Worker, job: TrainingJob, batches: Batches, *, may_hold: bool = True) -> None:
+    def __init__(
+        self, worker: Worker, job: TrainingJob, batches: Batches, *, may_hold: bool = True, team: Team = ALONE
+    ) -> None:
+        self.team = team
+        self.devices = len(job.devices)
         self.batches = batches
         self.worker = worker
         self.held_bytes = 0
@@ -33,9 +39,11 @@ class Session:
         self._held: ShuffledBatches | None = None
         self._pace = 1
         self._ahead: Chunk | None = None
+        most = _BYTES_PER_MESSAGE_TO_A_CARD if worker.target.gpu else _BYTES_PER_MESSAGE
+        self._most_streamed = min(team.gathered(max(1, int(most // (batches.example_bytes * batches.bounds[1])))))
         if may_hold and isinstance(batches, ShuffledBatches) and batches.dataset.lengths is None:
             size = len(batches.dataset) * batches.dataset.example_bytes
-            if size <= self.call("capacity"):
+            if all(team.gathered(bool(size <= self.call("capacity")))):
                 self._held, self.held_bytes = batches, size
                 self._hold()
 
@@ -65,15 +73,19 @@ class Session:
         """Train on a chunk, and return the loss of each batch."""
         started = time.perf_counter()
         self.latest = chunk
-        self.worker.send(self._handle, "run", chunk, step, rates)
+        self.worker.send(self._handle, "run", chunk, step, rates, *self._more_arguments(position, len(chunk)))
         try:
             if self._held is None and position + len(chunk) < len(self.batches.bounds) - 1:
                 self._ahead = self._chunk(round_number, position + len(chunk))
         finally:
             losses = self.worker.receive()
         fitting = int(len(chunk) * _SECONDS_PER_MESSAGE / max(time.perf_counter() - started, 1e-6))
-        self._pace = max(1, min(fitting, 8 * self._pace))
+        self._pace = self.team.led(max(1, min(fitting, 8 * self._pace)))
         return losses
+
+    def sizes(self, chunk: Chunk) -> list[int]:
+        """How many examples each batch had, of the chunk that has just run."""
+        return batch_sizes(chunk)
 
     def arrays(self) -> dict[str, Array]:
         return self.call("arrays")
@@ -87,6 +99,9 @@ class Session:
             if self.worker.target.gpu:
                 self.worker.free_card()
 
+    def _more_arguments(self, position: int, count: int) -> tuple[Array, ...]:
+        return ()
+
     def _hold(self) -> None:
         if self._held:
             dataset = self._held.dataset
@@ -96,14 +111,7 @@ class Session:
         bounds = self.batches.bounds
         count = min(self._pace, len(bounds) - 1 - position)
         if self._held is None:
-            most = _BYTES_PER_MESSAGE_TO_A_CARD if self.worker.target.gpu else _BYTES_PER_MESSAGE
-            count = min(count, max(1, most // (self.batches.example_bytes * bounds[1])))
+            count = min(count, self._most_streamed)
             return self.batches.feeds(round_number, position, position + count, self._dtype)
         part = bounds[position : position + count + 1]
         return Rows(self._held.order(round_number)[part[0] : part[-1]], [bound - part[0] for bound in part])
-
-
-def batch_sizes(chunk: Chunk) -> list[int]:
-    if isinstance(chunk, Rows):
-        return np.diff(chunk.bounds).tolist()
-    return [len(next(iter(feed.values()))) for feed in chunk]

@@ -10,19 +10,15 @@ from typing import Any, TypeVar, cast
 
 from netlink.devices import Placement, place
 from netlink.devices.request import parse_request
-from netlink.engine import TrainerState
 from netlink.errors import OptionError, suggest
 from netlink.nets.containers import as_net
-from netlink.nets.initialize import DEFAULT_SEED, settled_seed
+from netlink.nets.initialize import DEFAULT_SEED
 from netlink.nets.net import Net
-from netlink.training.checkpoints import Checkpoints
-from netlink.training.history import History, Snapshot
 from netlink.training.methods import Method
 from netlink.training.options import Options
-from netlink.training.plan import Plan
-from netlink.training.preparation import prepare
 from netlink.training.progress import RoundReport
 from netlink.training.run import Run
+from netlink.training.team import launched
 
 N = TypeVar("N", bound=Net)
 
@@ -70,15 +66,15 @@ def NetTrain(
     for name in unknown:
         raise OptionError(f"NetTrain has no option {name!r}. {suggest(name, Options.__dataclass_fields__)}")
     options = Options(**{name: given[name] for name in Options.__dataclass_fields__})
-    parse_request(target_device, engine, fallback)  # a mistake in these is named before the data is read
-    checkpoints = None if checkpoint is None else Checkpoints(checkpoint)
-    seed = settled_seed(checkpoints.seed if checkpoints and random_seed is None else random_seed)
-    plan = Plan(prepare(as_net(net, "The net"), data, options, seed), options, seed)
-    start = (checkpoints and checkpoints.resume(plan)) or Snapshot(History(plan.batch_size), TrainerState({}))
+    request = parse_request(target_device, engine, fallback)  # a mistake in these is named before the data is read
+    if launch := launched():
+        from netlink.training.ranks import train_as_rank
+
+        return cast(N, train_as_rank(as_net(net, "The net"), data, options, request, launch, called))
+    run = Run(as_net(net, "The net"), data, options, called)
     placement = place(target_device, engine, fallback, doing="training", progress=bool(progress))
-    run = Run(plan, start, checkpoints, called)
     if type(placement) is Placement:
-        return cast(N, run.on_cpu(start, placement))
+        return cast(N, run.on_cpu(run.start, placement))
     from netlink.training.recovery import train_with_gpu
 
-    return cast(N, train_with_gpu(run, start, placement))
+    return cast(N, train_with_gpu(run, run.start, placement))

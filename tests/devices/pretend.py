@@ -24,6 +24,10 @@ class MXNetOnNoCard(MXNetBackend):
         Library.free_memory = lambda *_: int(os.environ.get("PRETEND_FREE_MEMORY", 1 << 30))
         super().__init__(target, runtime)
 
+    def trainer(self, job):
+        # MXNet puts every alias of host memory in the first CPU context, so no other can train alone.
+        return super().trainer(replace(job, devices=(0,)) if len(job.devices) == 1 else job)
+
 
 def mxnet(target, runtime):
     return Card(MXNetOnNoCard(target, runtime)) if target.gpu else Host(MXNetBackend(target, runtime))
@@ -99,6 +103,8 @@ class Card(Wrapper):
         log("trainer" if is_users else f"test {'RNN' if 'wx' in job.multipliers else len(job.multipliers)}")
         if self.has("wrong gradients"):
             job = replace(job, rule=replace(job.rule, l2=1e-3))  # adds a thousandth of each array to its gradient
+        if self.has("bad link") and len(job.devices) > 1:
+            job = replace(job, rule=replace(job.rule, l2=1e-3))
         return Trainer(self.inner.trainer(job), self, is_users)
 
     def evaluator(self, program):
@@ -122,7 +128,7 @@ class Trainer(Wrapper):
         """A fault of the "run" spares the self-test."""
         return self.card.has(kind) or (self.is_users and self.card.has(f"run's {kind}"))
 
-    def run(self, batches, step, rates):
+    def run(self, batches, step, rates, *weights):
         card = self.card
         if self.is_users:
             log(f"{'rows' if isinstance(batches, Rows) else 'feeds'} {len(batches)}")
@@ -131,7 +137,7 @@ class Trainer(Wrapper):
         card.enter()
         if card.has("slow gpu"):
             time.sleep(0.02 * len(batches))
-        losses = self.inner.run(batches, step, -rates if self.has("wrong gradients") and card.step else rates)
+        losses = self.inner.run(batches, step, -rates if self.has("wrong gradients") and card.step else rates, *weights)
         if self.is_users and card.has("one zero", "one NaN"):
             losses[-1], card.kind = (0 if card.has("one zero") else np.nan), ""
         return losses * (0 if self.has("zeros") else np.nan if self.has("NaN") else 1)

@@ -12,8 +12,14 @@ from netlink.devices import place, trust
 from netlink.devices.choice import judge
 from netlink.devices.exercises import EXERCISES
 from netlink.devices.gpus import this_machine
-from netlink.engine import Target
-from tests.devices.workloads import WORKLOADS, assert_trains_like_the_cpu
+from netlink.engine import Target, pool
+from tests.devices.workloads import (
+    WORKLOADS,
+    assert_cards_train_like_the_cpu,
+    assert_each_card_draws_and_the_first_normalizes,
+    assert_trains_like_the_cpu,
+)
+from tests.training.launching import Job, listeners
 from tests.training.problems import blobs, classifier, line, train
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(3600)]
@@ -28,6 +34,37 @@ def gpu(request):
         pytest.skip(f"{request.param} serves no card here")
     yield {"target_device": "GPU", "engine": request.param, "fallback": False}
     nl.shutdown()
+
+
+@pytest.fixture
+def two_gpus(gpu):
+    machine = this_machine()
+    served = [each.number for each in machine.driver.gpus if isinstance(judge(machine, each, gpu["engine"]), Target)]
+    if len(served) < 2:
+        pytest.skip(f"{gpu['engine']} serves only one card here")
+    return {**gpu, "target_device": ("GPU", served[:2])}
+
+
+def test_two_cards_train_like_the_cpu_and_listen_on_loopback_alone(two_gpus):
+    assert_cards_train_like_the_cpu(tolerance=1e-3, **two_gpus)
+    assert_each_card_draws_and_the_first_normalizes(**two_gpus)
+    pids = [each.pid for worker in pool._pool.workers for each in (worker, *getattr(worker, "_others", ()))]
+    assert listeners(pids) <= {"127.0.0.1", "[::1]"}
+
+
+def test_two_cards_in_mixed_precision(two_gpus):
+    net, data, _ = WORKLOADS["8-bit images"]
+    exact, mixed = (train(net, data, 3, working_precision=each, **two_gpus).training for each in ("Real32", "Mixed"))
+    np.testing.assert_allclose(mixed.round_losses, exact.round_losses, rtol=0.05)
+
+
+def test_two_ranks_on_two_cards_train_like_the_cpu(two_gpus, tmp_path):
+    if two_gpus["engine"] != "torch":
+        pytest.skip("ranks train through the bridge")
+    first, second = Job(tmp_path, "demanding_a_gpu", LOCAL_WORLD_SIZE=2).finish().results("demanding_a_gpu")
+    assert (first.training.device.number, second.training.device.number) == (1, 2)
+    for name, array in train(classifier(), blobs()).arrays.items():
+        np.testing.assert_allclose(second.arrays[name], array, atol=1e-3, err_msg=name)
 
 
 def test_the_doctor_agrees_with_nvidia_smi():

@@ -13,6 +13,7 @@ from netlink.engine.mxnet import processor
 from netlink.engine.mxnet.arrays import NDArray
 from netlink.engine.mxnet.card_graph import graph_for
 from netlink.engine.mxnet.card_trainer import CardTrainer
+from netlink.engine.mxnet.cards_trainer import CardsTrainer
 from netlink.engine.mxnet.evaluator import MXNetEvaluator
 from netlink.engine.mxnet.executor import Shapes, infer_shapes
 from netlink.engine.mxnet.library import CPU, GPU, Library
@@ -46,7 +47,7 @@ _CARD_SETTINGS = {
 
 
 class MXNetBackend:
-    card = GPU  # the worker sees only its own
+    card = GPU  # the first of those that the worker sees
 
     def __init__(self, target: Target, runtime: Runtime) -> None:
         os.environ.update({**_SETTINGS, **_CARD_SETTINGS} if target.gpu else _SETTINGS)
@@ -55,20 +56,25 @@ class MXNetBackend:
             os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
         self._library = Library(runtime.load(), queued=bool(target.gpu))
         processor.flush_tiny_numbers()
-        self._context = self.card if target.gpu else CPU
+        self._contexts = [self.card._replace(number=number) for number in range(len(target.cards))] or [CPU]
+        self._context = self._contexts[0]
 
     def evaluator(self, program: Program) -> MXNetEvaluator:
         return MXNetEvaluator(self._library, self._context, program)
 
     def trainer(self, job: TrainingJob) -> MXNetTrainer:
-        return (CardTrainer if self._library.queued else MXNetTrainer)(self._library, self._context, job)
+        contexts = [self._contexts[device] for device in job.devices]
+        if len(contexts) > 1:
+            return CardsTrainer(self._library, contexts, job)
+        return (CardTrainer if self._library.queued else MXNetTrainer)(self._library, contexts[0], job)
 
     def free_cached_memory(self) -> None:
         gc.collect()
         # Freeing an array is queued too. Waiting would raise the failures of arrays that are gone.
         with suppress(EngineError):
             self._library.MXNDArrayWaitAll()
-        self._library.MXStorageEmptyCache(*self._context)
+        for context in self._contexts:
+            self._library.MXStorageEmptyCache(*context)
 
     def gradients(self, program: Program, feed: Feed, variables: Sequence[str]) -> tuple[Array, dict[str, Array]]:
         library, context, dtype = self._library, self._context, program.dtype

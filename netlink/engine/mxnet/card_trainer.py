@@ -26,10 +26,10 @@ class CardTrainer(MXNetTrainer):
         super().__init__(library, context, job)
         self._empty = partial(NDArray.empty, library, context)
         self._resident: dict[str, NDArray] = {}
-        self._fence = Fence([array for group in self._groups for array in group.shared_memory])
+        self._fence = Fence(library, context, [array for group in self._groups for array in group.shared_memory])
         changing = [array for group in self._groups for array in group.state]
         changing += [self._arrays[name] for name in self._graph.statistics]
-        self._scaler = LossScaler(changing) if job.program.precision == "Mixed" else None
+        self._scaler = LossScaler(changing) if job.program.precision == "Mixed" and self._groups else None
 
     def capacity(self) -> int:
         return min(self._library.free_memory(self._context) // _SHARE_FOR_EXAMPLES, MOST_ELEMENTS)
@@ -46,20 +46,31 @@ class CardTrainer(MXNetTrainer):
         return self._scaler.without_overflow(steps) if self._scaler else steps()
 
     def _steps(self, batches: Rows | Sequence[Feed], step: int, rates: Array) -> Array:
-        losses = self._empty((len(batches),), self._dtype)
-        passes = self._gathered(batches) if isinstance(batches, Rows) else self._fed(batches)
-        for position, (training_pass, rate) in enumerate(zip(passes, rates.tolist(), strict=True)):
-            if self._scaler:
-                training_pass.scale_gradients(self._scaler.scale)
-            self._fence()
-            training_pass.run(step + position)
-            invoke("mean", [training_pass.output], losses.rows(position, position + 1))
+        losses: list[NDArray] = []  # on each card
+        weights = []
+        for position, (outputs, rate) in enumerate(zip(self._backward(batches, step), rates.tolist(), strict=True)):
+            losses = losses or [NDArray.empty(self._library, o.context, rates.shape, self._dtype) for o, _ in outputs]
+            for (output, _), means in zip(outputs, losses, strict=True):
+                invoke("mean", [output], means.rows(position, position + 1))
+            weights.append([weight for _, weight in outputs])
             self._fence()
             for group in self._groups:
                 if self._scaler:
                     self._scaler.unscale(group.gradient)
                 group.update(step + position, rate)
-        return losses.read().astype(np.float64)
+        return (np.column_stack([means.read() for means in losses]) * weights).sum(1)
+
+    def _backward(self, batches: Rows | Sequence[Feed], step: int) -> Iterator[list[tuple[NDArray, float]]]:
+        """Queue each batch's gradients in turn. Yields each card's losses, with its fraction of the batch."""
+        for position, training_pass in enumerate(self._filled(batches)):
+            if self._scaler:
+                training_pass.scale_gradients(self._scaler.scale)
+            self._fence()
+            training_pass.run(step + position)
+            yield [(training_pass.output, 1.0)]
+
+    def _filled(self, batches: Rows | Sequence[Feed]) -> Iterator[TrainingPass]:
+        return self._gathered(batches) if isinstance(batches, Rows) else self._fed(batches)
 
     def _gathered(self, batches: Rows) -> Iterator[TrainingPass]:
         order = NDArray.holding(self._library, self._context, batches.order, np.int32)

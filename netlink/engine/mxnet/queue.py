@@ -10,7 +10,7 @@ from itertools import cycle
 import numpy as np
 
 from netlink.engine.mxnet.arrays import NDArray, storable
-from netlink.engine.mxnet.library import Operator, handles, integers
+from netlink.engine.mxnet.library import Context, Library, Operator, handles, integers
 from netlink.graph import Array
 
 
@@ -26,14 +26,14 @@ class Fence:
     The engine takes an alias and its buffer for unrelated arrays, and would else run their operators at once.
     """
 
-    def __init__(self, arrays: Sequence[NDArray]) -> None:
+    def __init__(self, library: Library, context: Context, arrays: Sequence[NDArray]) -> None:
         self._arrays = arrays
-        self._push = arrays[0].library.MXEnginePushSyncND
+        self._push = library.MXEnginePushSyncND
         # Any C function that does nothing will do. One in Python would make the engine wait for the interpreter.
         nothing = ctypes.cast(ctypes.CDLL(None).getpid, c_void_p)
         written = handles([array.handle for array in arrays])
-        context = integers(c_int, arrays[0].context)
-        self._arguments = (nothing, None, None, context, None, 0, written, len(arrays), None, 0, b"fence")
+        place = integers(c_int, context)
+        self._arguments = (nothing, None, None, place, None, 0, written, len(arrays), None, 0, b"fence")
 
     def __call__(self) -> None:
         self._push(*self._arguments)

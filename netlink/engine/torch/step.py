@@ -71,6 +71,9 @@ class Step:
 
     def _run(self) -> None:
         self._compute_gradients()
+        self._update()
+
+    def _update(self) -> None:
         self._parameters.update(self._coefficients.index_select(0, self._cursor)[0])
         self._cursor.add_(1)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
@@ -81,12 +82,15 @@ class TorchTrainer:
         step.take()
         return step.losses(1)
 
+    def _new_step(self, *arguments: Any) -> Step:
+        return Step(*arguments)
+
     def _step(self, shapes: dict[str, tuple[int, ...]], held: bool) -> Step:
         key = (held, *shapes.values())
         step = self._steps.pop(key, None)
         if step is None:
             if len(self._steps) >= _KEPT_STEPS:
                 del self._steps[next(iter(self._steps))]
-            step = Step(self._model, self._parameters, shapes, self._held if held else None, self._record)
+            step = self._new_step(self._model, self._parameters, shapes, self._held if held else None, self._record)
         self._steps[key] = step
         return step
