@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Protocol
@@ -84,4 +85,5 @@ class GeneratedBatches:
 
     def feeds(self, round_number: int, start: int, stop: int, dtype: DTypeLike) -> list[dict[str, Array]]:
         datasets = (self._generate(b - a) for a, b in pairwise(self.bounds[start : stop + 1]))
-        return [dataset.feed(np.arange(len(dataset)), dtype) for dataset in datasets]
+        # A feed may point into the function's own arrays, which it is free to fill again.
+        return [copy.deepcopy(dataset.feed(np.arange(len(dataset)), dtype)) for dataset in datasets]

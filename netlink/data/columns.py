@@ -26,7 +26,7 @@ class Column(ABC):
 
     @abstractmethod
     def take(self, rows: Array) -> Array:
-        """Return these examples as one array. Sequences are padded at the end with zeros."""
+        """Return these examples as one array, which may be a read-only view. Sequences are padded at the end with zeros."""
 
     @property
     def example_bytes(self) -> int:
@@ -65,6 +65,10 @@ class ArrayColumn(Column):
     def take(self, rows: Array) -> Array:
         if self.array.nbytes > cache_bytes():
             read_ahead(self.array, rows)
+        if len(rows) > 1 and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+            part = self.array[rows[0] : rows[-1] + 1]  # no copy, so the user's array must be guarded
+            part.flags.writeable = False
+            return part
         return self.array[rows]
 
 

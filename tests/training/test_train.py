@@ -260,3 +260,14 @@ def test_lenet_reaches_98_5_percent_on_mnist(shared, engine):
     )
     trained = train(net, read("train"), 3, validation_set=0.1)
     assert nl.NetMeasurements(trained, read("t10k"), "Accuracy") >= 0.985
+
+
+def test_a_function_may_fill_the_same_arrays_for_every_batch():
+    x, y = np.zeros((64, 1), np.float32), np.zeros(64, np.float32)
+
+    def generate(size):
+        y[:] += 1
+        return x, y
+
+    losses = train(nl.LinearLayer(), generate, 1, round_length=6400, learning_rate=0).training.batch_losses
+    assert losses == pytest.approx(np.arange(1, 101) ** 2)
