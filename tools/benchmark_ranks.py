@@ -25,14 +25,19 @@ def serve() -> None:
     convolutions = [[nl.ConvolutionLayer(64, 3), nl.Ramp] for _ in range(4)]
     net = nl.NetChain([*convolutions, nl.AggregationLayer("Mean", (1, 2)), 10, nl.SoftmaxLayer()])
     for _ in sys.stdin:
-        results = nl.NetTrain(net, data, batch_size=BATCH, max_training_rounds=4, engine="torch", progress=False)
+        results = nl.NetTrain(net, data, batch_size=BATCH, max_training_rounds=3, engine="torch", progress=False)
         print(results.training.examples_per_second, flush=True)
 
 
-def start(ranks: int) -> list[subprocess.Popen[str]]:
+def start(ranks: int, connected: bool = True) -> list[subprocess.Popen[str]]:
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    job = {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "NETLINK_THREADS": "1"}
+    job = {
+        "WORLD_SIZE": str(ranks if connected else 1),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "NETLINK_THREADS": "1",
+    }
     return [
         subprocess.Popen(
             [sys.executable, __file__, "--serve"],
@@ -59,11 +64,14 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.serve:
         return serve()
-    jobs = [start(1), start(arguments.ranks)]
+    ranks = arguments.ranks
+    # Processes that exchange nothing show what the machine itself allows.
+    jobs = [start(1), start(ranks), start(ranks, connected=False)]
     _, *timed = [[speed(job) for job in jobs] for _ in range(1 + arguments.repeats)]  # the first warms up
-    for alone, together in timed:
-        print(f"examples a second: 1 rank {alone:.0f}, {arguments.ranks} ranks {together:.0f}, {together / alone:.2f}x")
-    print(f"median: {np.median([together / alone for alone, together in timed]):.2f}x")
+    ratios = [(together / alone, ranks * apart / alone) for alone, together, apart in timed]
+    for (alone, *_), (together, apart) in zip(timed, ratios, strict=True):
+        print(f"1 rank: {alone:.0f} examples a second; {ranks} ranks: {together:.2f}x; unconnected: {apart:.2f}x")
+    print("median: {:.2f}x; unconnected: {:.2f}x".format(*np.median(ratios, axis=0)))
     for process in (process for job in jobs for process in job):
         process.communicate()
 

@@ -18,6 +18,8 @@ from netlink.training.team import Team
 
 
 class RankSession(Session):
+    _seconds_per_message = 0.4  # after each, the ranks confer several times
+
     def __init__(self, worker: Worker, plan: Plan, start: Snapshot, team: Team) -> None:
         division, whole = Division.of(plan.program.graph, team.size), plan.batches(start.history.batch_size)
         self._shares = (

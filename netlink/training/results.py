@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -55,8 +56,15 @@ class TrainingResults:
         )
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the loss curves with matplotlib, on `ax` or in a new figure, and return the figure."""
-        return plot(self._curves(), self.summary(), ax)
+        """Draw the loss curves with matplotlib, on `ax` or in a new figure, and return the figure.
+
+        Given a path instead, save the figure there.
+        """
+        if not isinstance(ax, (str, os.PathLike)):
+            return plot(self._curves(), self.summary(), ax)
+        figure = self.plot()
+        figure.savefig(ax)
+        return figure
 
     def _repr_svg_(self) -> str:
         return svg(self._curves(), self.summary())

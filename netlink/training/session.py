@@ -14,8 +14,6 @@ from netlink.engine.shares import batch_sizes
 from netlink.graph import Array
 from netlink.training.team import ALONE, Team
 
-# Long enough that a message costs nothing, short enough for a lively bar, Ctrl-C and a time goal.
-_SECONDS_PER_MESSAGE = 0.1
 _BYTES_PER_MESSAGE = 8 << 20
 _BYTES_PER_MESSAGE_TO_A_CARD = 64 << 20  # it waits between messages, but not between their batches
 
@@ -24,6 +22,9 @@ Chunk = Rows | Sequence[Feed]
 
 class Session:
     """The worker holds the examples if they fit. Else the next batches are made while it trains on the present ones."""
+
+    # Long enough that a message costs nothing, short enough for a lively bar, Ctrl-C and a time goal.
+    _seconds_per_message = 0.1
 
     def __init__(
         self, worker: Worker, job: TrainingJob, batches: Batches, *, may_hold: bool = True, team: Team = ALONE
@@ -79,7 +80,7 @@ class Session:
                 self._ahead = self._chunk(round_number, position + len(chunk))
         finally:
             losses = self.worker.receive()
-        fitting = int(len(chunk) * _SECONDS_PER_MESSAGE / max(time.perf_counter() - started, 1e-6))
+        fitting = int(len(chunk) * self._seconds_per_message / max(time.perf_counter() - started, 1e-6))
         self._pace = self.team.led(max(1, min(fitting, 8 * self._pace)))
         return losses
 

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,9 @@ class Job:
     def __exit__(self, *_):
         for process in self.processes:
             process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(3)
+            process.kill()  # torchrun does not heed a signal while it waits for another machine's
             process.wait()
 
     def finish(self):

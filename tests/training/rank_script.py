@@ -143,4 +143,5 @@ if __name__ == "__main__":
             result = globals()[scene]()
         except (nl.NetlinkError, ZeroDivisionError) as error:
             result = error
-        Path(f"{scene}.{RANK}").write_bytes(pickle.dumps(result))
+        (part := Path(f"part{RANK}")).write_bytes(pickle.dumps(result))
+        part.replace(f"{scene}.{RANK}")

@@ -60,7 +60,6 @@ def assert_a_lost_rank_stops_the_other_and_the_job_resumes(folder, lose, seconds
         wait_for((job.folders[0] / "checkpointed.0").exists)
         print(f"rank 0 stopped after {time.monotonic() - started:.1f} s")
         assert time.monotonic() - started < seconds
-        job.processes[0].wait()
         error = job.results("checkpointed")[0]
         assert isinstance(error, nl.EngineError)
         assert f"Rank 0 of 2 stops, because another rank {words}" in str(error)

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -114,10 +114,25 @@ def _gloo(store: Any, name: str, meeting: Meeting, address: str, seconds: float)
     options = gloo._Options()
     # By default it listens wherever the machine's name points.
     interfaces = [each for each in os.environ.get("GLOO_SOCKET_IFNAME", "").split(",") if each]
-    options._devices = [gloo.create_device(interface=each) for each in interfaces] or [gloo.create_device(address)]
+    with _patient_threads():
+        options._devices = [gloo.create_device(interface=each) for each in interfaces] or [gloo.create_device(address)]
     options._timeout = timedelta(seconds=seconds)
     options._threads = len(options._devices)
     return gloo(dist.PrefixStore(name, store), meeting.rank, meeting.size, options)
+
+
+@contextmanager
+def _patient_threads() -> Iterator[None]:
+    """Threads that start in the block do not push another off its core when they wake.
+
+    Gloo's polling thread spins while the sending one holds a lock, so on a shared core each exchange took milliseconds.
+    """
+    with ExitStack() as stack:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _nccl(store: Any, meeting: Meeting) -> Any:
