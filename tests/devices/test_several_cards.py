@@ -87,6 +87,15 @@ def test_a_faulty_link_between_sound_cards_is_found(cards):
     assert train(classifier(), blobs(), target_device="GPU", fallback=False).training.device == "GPU 1 (A)"
 
 
+def test_the_guards_hold_on_several_cards(cards):
+    cards.breaks("memory for 10")
+    results = train(classifier(), blobs(), **ALL).training
+    assert (results.batch_size, bool(results.device.others)) == (8, True)
+    cards.breaks("run's zeros@5")
+    with pytest.raises(nl.DeviceError, match="loss of 0"):
+        train(classifier(nl.BatchNormalizationLayer()), blobs(), batch_size=32, **ALL)
+
+
 def test_a_listed_card_that_is_unusable_follows_fallback(cards, driver):
     driver("A|8|6", "Old|3|0")
     with pytest.warns(nl.DeviceFallbackWarning, match="Old"):
