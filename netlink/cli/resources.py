@@ -52,7 +52,7 @@ def install(names: tuple[str, ...], source: str | None, gpu: tuple[str, ...]) ->
 
     With no NAME and no --gpu: all that a bundle holds, or else what this machine can use.
     """
-    results = manager.install(names, source=source, gpu=list(gpu), default=_usable_paclets)
+    results = manager.install(names, source=source, gpu=list(gpu))
     for each in results:
         click.echo(f"{each.name} {each.version}: {'installed' if each.fetched else 'already'} in {each.folder}")
     if not results:
@@ -126,15 +126,6 @@ def prune() -> None:
     removed, in_use = manager.prune()
     lines = [*(f"Removed {folder}" for folder in removed), *(f"Kept {folder}, which is in use" for folder in in_use)]
     click.echo("\n".join(lines) or "The cache holds no old versions.")
-
-
-def _usable_paclets() -> list[str]:
-    engines = [paclet.name for paclet in manager.catalog().values() if paclet.engine]
-    if all(map(manager.is_installed, engines)):  # asking the driver can take seconds, and could add nothing
-        return engines
-    from netlink.devices import usable_paclets
-
-    return usable_paclets()
 
 
 def _as_dict(listed: manager.Listed) -> dict[str, object]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,7 +13,8 @@ from netlink.resources import cache, integrity, pins, workspace
 from netlink.resources.installer import Installed, ensure
 from netlink.resources.paclet import Paclet
 from netlink.resources.platforms import PLATFORMS, current_platform
-from netlink.resources.selection import Gpus, Names, cpu_paclets, flatten, for_gpus
+from netlink.resources.runtime import is_installed
+from netlink.resources.selection import Gpus, Names, flatten, for_gpus
 from netlink.resources.sources import bundled_names
 from netlink.resources.transfer import Location, say
 
@@ -55,12 +56,10 @@ def install(
     source: Location = None,
     gpu: Gpus = None,
     progress: bool = True,
-    default: Callable[[], Iterable[str]] | None = None,
 ) -> list[Installed]:
     """Install paclets with all that they require, and what cards of the capability `gpu` need.
 
-    With neither, install all that a bundle holds. From another source, install what `default` returns, or else
-    the CPU engine.
+    With neither, install all that a bundle holds. From another source, install what this machine can use.
     """
     platform = current_platform()
     selection = for_gpus(gpu, platform)
@@ -72,7 +71,7 @@ def install(
     wanted: Iterable[str] = flatten(names) + selection.names
     if not wanted and not selection.bridged:
         bundled = bundled_names(source)
-        wanted = bundled if bundled is not None else default() if default else cpu_paclets(platform)
+        wanted = bundled if bundled is not None else _usable_paclets()
     return ensure(pins.with_requirements(wanted), source, progress=progress)
 
 
@@ -166,3 +165,12 @@ def _delete(folder: Path) -> bool:
         if free:
             workspace.discard(folder)
         return free
+
+
+def _usable_paclets() -> list[str]:
+    engines = [paclet for paclet in pins.catalog().values() if paclet.engine]
+    if all(is_installed(paclet.name) for paclet in engines):  # asking the driver can take seconds, and adds nothing
+        return [paclet.name for paclet in engines]
+    from netlink.devices import usable_paclets
+
+    return usable_paclets()
