@@ -88,6 +88,26 @@ class DeviceFallbackWarning(_Explained, UserWarning):
     """The requested device cannot be used, so the CPU does the work."""
 
 
+# What other frameworks call our options.
+_FOREIGN_NAMES = {
+    "max_training_rounds": ("epochs", "num_epochs", "n_epochs", "max_epochs", "max_iter", "rounds"),
+    "learning_rate": ("lr",),
+    "method": ("optimizer", "solver"),
+    "loss_function": ("loss", "criterion"),
+    "validation_set": ("validation_data", "validation_split"),
+    "stopping_criterion": ("early_stopping", "patience"),
+    "measurements": ("metrics",),
+    "progress": ("verbose",),
+    "progress_function": ("callback", "callbacks"),
+    "random_seed": ("seed", "random_state"),
+    "target_device": ("device", "ctx"),
+    "l2": ("weight_decay",),
+    "biases": ("bias", "use_bias"),
+    "input": ("input_shape",),
+    "Grayscale": ("gray", "grey"),
+}
+
+
 def suggest(name: object, known: Iterable[object]) -> str:
     """Return the sentence that follows an unknown name: the nearest known one, else a list of them.
 
@@ -95,6 +115,9 @@ def suggest(name: object, known: Iterable[object]) -> str:
     "Did you mean 'batch_size'?"
     """
     names = {str(each).lower(): each for each in known}
+    for ours, theirs in _FOREIGN_NAMES.items():
+        if str(name) in theirs and ours.lower() in names:
+            return f"Did you mean {names[ours.lower()]!r}?"
     if nearest := difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.7):
         return f"Did you mean {names[nearest[0]]!r}?"
     shown = ", ".join(repr(each) for each in list(names.values())[:25])

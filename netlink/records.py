@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 import numbers
 from collections.abc import Iterable, Mapping
@@ -32,6 +33,7 @@ class Record:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     kinds: ClassVar[dict[str, type[Record]]] = {}
+    extra_options: ClassVar[tuple[str, ...]] = ()  # that are accepted, and kept in some field
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__  # else dataclass spends a millisecond writing one
@@ -40,8 +42,8 @@ class Record:
             Record.kinds[cls.__name__] = cls
 
     def __new__(cls, *_: Any, **options: Any) -> Self:
-        for name in options.keys() - cls.__dataclass_fields__.keys():
-            known = [field.name for field in dataclasses.fields(cls) if field.init]
+        for name in options.keys() - cls.__dataclass_fields__.keys() - set(cls.extra_options):
+            known = [*(field.name for field in dataclasses.fields(cls) if field.init), *cls.extra_options]
             raise OptionError(f"{cls.__name__} has no option {name!r}. {suggest(name, known)}")
         return super().__new__(cls)
 
@@ -119,6 +121,18 @@ def one_of(name: str, value: object, choices: Iterable[T]) -> T:
         if isinstance(value, str) and _folded(value) == _folded(str(choice)):
             return choice
     raise OptionError(f"{name} cannot be {brief(value)}. {suggest(value, choices)}")
+
+
+def check_function(name: str, given: Any, argument: str) -> None:
+    """Check an option that is None or a function of one `argument`."""
+    if given is None:
+        return
+    try:
+        inspect.signature(given, follow_wrapped=False).bind(None)
+    except ValueError:  # some built-in functions do not tell
+        return
+    except TypeError:
+        raise OptionError(f"{name} must be a function of one argument, {argument}, but it is {brief(given)}.") from None
 
 
 def _folded(word: str) -> str:

@@ -1,5 +1,7 @@
 """Encoders and decoders, which stand between users' values and a net's arrays."""
 
+from typing import Any
+
 from netlink.coders.classes import BooleanDecoder, ClassDecoder, ClassEncoder
 from netlink.coders.ctc import CTCDecoder
 from netlink.coders.image_decoder import ImageDecoder
@@ -9,11 +11,18 @@ from netlink.coders.standardized import StandardizedDecoder, StandardizedEncoder
 from netlink.coders.tables import TableEncoder
 from netlink.coders.text import CharacterEncoder, TokenEncoder
 from netlink.coders.text_decoders import CharacterDecoder, TokenDecoder
+from netlink.errors import OptionError
 
 __all__ = ["NetDecoder", "NetEncoder"]
 
 
-class NetEncoder:
+class _Kinds:
+    def __init__(self, *_: Any, **__: Any) -> None:
+        kinds = ", ".join(f".{name}(…)" for name in vars(type(self)) if not name.startswith("_"))
+        raise OptionError(f"A {type(self).__name__} is made by its kind: {type(self).__name__}{kinds}.")
+
+
+class NetEncoder(_Kinds):
     """The encoders that a net's `input=` takes."""
 
     boolean = BooleanEncoder
@@ -26,7 +35,7 @@ class NetEncoder:
     tokens = TokenEncoder
 
 
-class NetDecoder:
+class NetDecoder(_Kinds):
     """The decoders that a net's `output=` takes."""
 
     boolean = BooleanDecoder

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from netlink.data.columns import Column
+from netlink.data.numbers import check_unmasked
 from netlink.data.shapes import Shape
 from netlink.errors import DataError, OptionError
 from netlink.graph import Array
@@ -98,6 +99,7 @@ class Decoder(Record, ABC):
 
     def __call__(self, output: Any, property: Any = None) -> Any:
         """Decode the array of one example, or a batch of those."""
+        check_unmasked(output, "the output")
         outputs = np.asarray(output, float)
         is_batch = outputs.ndim > self.rank
         if needs := self.objection(outputs.shape[is_batch:]):

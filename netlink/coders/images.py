@@ -15,7 +15,7 @@ from netlink.coders.pictures import PictureColumn
 from netlink.coders.pixels import checked, conformed, opened
 from netlink.data.columns import ArrayColumn, Column, MappedColumn
 from netlink.data.folders import has_image_name, is_path
-from netlink.data.numbers import leading_shape, positional
+from netlink.data.numbers import check_unmasked, leading_shape, positional
 from netlink.data.shapes import Shape, describe
 from netlink.errors import DataError, OptionError, ShapeError
 from netlink.graph import Array
@@ -85,7 +85,7 @@ class ImageEncoder(Encoder):
     def column(self, values: Any, what: str) -> Column:
         channels = self.shape[0]
         order = slice(None, None, -1 if self.channel_order == "BGR" else 1)
-        values = positional(values)
+        check_unmasked(values := positional(values), what)
         if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
             source = ArrayColumn(checked(values, f"An image of {what}"))
             return MappedColumn(source, lambda batch: conformed(batch, self.size, channels)[:, order])

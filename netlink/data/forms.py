@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from netlink.data.folders import is_path
-from netlink.data.numbers import example_count, is_sparse, positional
+from netlink.data.numbers import check_unmasked, example_count, is_sparse, positional
 from netlink.data.table import Table
 from netlink.errors import DataError, suggest
 from netlink.graph import Array
@@ -34,7 +34,7 @@ def by_port(data: Any, inputs: Sequence[str], targets: Sequence[str], what: str 
     if not isinstance(data, Mapping):
         raise DataError(
             f"The {what} must be (inputs, targets), a list of pairs or a dict of port to column, "
-            f"but it is a {type(data).__name__}."
+            f"but it is {'one array' if isinstance(data, np.ndarray) else f'a {type(data).__name__}'}."
         )
     if len(targets) == 1 and "Target" in data and "Target" not in ports and targets[0] not in data:
         data = {targets[0] if port == "Target" else port: values for port, values in data.items()}
@@ -42,7 +42,10 @@ def by_port(data: Any, inputs: Sequence[str], targets: Sequence[str], what: str 
     columns = {port: data[port] for port in ports}
     _check_counts(columns, what)
     _check_order(columns, what)
-    return {port: positional(values) for port, values in columns.items()}
+    for port, values in columns.items():
+        columns[port] = positional(values)
+        check_unmasked(columns[port], f"{port!r} in the {what}")
+    return columns
 
 
 def selected(values: Any, rows: Array) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from netlink.graph import Array
 from netlink.records import brief
 
 LARGEST = float(np.finfo(np.float32).max)
+_MOST_AXES = 64  # NumPy's limit
 _BLOCK_BYTES = 4 << 20
 _COPIED_BYTES = 100 << 20  # a list of arrays up to this size is joined into one, from which batches come faster
 
@@ -71,12 +73,30 @@ def positional(values: Any) -> Any:
     return values
 
 
+def check_unmasked(values: Any, what: str) -> None:
+    """NumPy drops masks as it converts, and the numbers beneath them would pass for data."""
+    level = [values]
+    for _ in range(_MOST_AXES):
+        kinds = set(map(type, level))
+        # Naming the class would import numpy.ma, which is slow.
+        if any(hasattr(kind, "recordmask") for kind in kinds) and any(map(np.ma.is_masked, level)):
+            raise DataError(f"Some values of {what} are masked. Fill them in, or leave out those examples.")
+        if not any(issubclass(kind, (list, tuple, np.ndarray)) for kind in kinds):
+            return
+        level = list(chain.from_iterable(map(_parts, level)))
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.flat if value.dtype == object else ()
+    return value if isinstance(value, (list, tuple)) else ()
+
+
 def as_array(values: Any, what: str) -> Array | None:
     """Return `values` as an array of real numbers, or None if its parts differ in shape."""
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise DataError(f"Some values of {what} are masked. Fill them in, or leave out those examples.")
+    check_unmasked(values := positional(values), what)
     try:
-        array = np.asarray(values := positional(values))
+        array = np.asarray(values)
         if array.dtype == object:
             array = np.array(array.tolist())
     except ValueError:

@@ -20,7 +20,7 @@ def as_shape(name: str, given: Any) -> Shape:
     >>> as_shape("input", 3), as_shape("input", ["Varying", 8]), as_shape("input", "Real")
     ((3,), ('Varying', 8), ())
     """
-    if isinstance(given, str) and given == "Real":
+    if isinstance(given, str) and given in ("Real", "Scalar"):
         return ()
     sizes = tuple(given) if isinstance(given, (tuple, list)) else (given,)
     if VARYING in sizes[1:]:

@@ -11,13 +11,14 @@ from netlink.formats.container import read_container, write_container
 from netlink.formats.mxnet_export import export_mxnet
 from netlink.formats.mxnet_import import load_mxnet
 from netlink.nets import Net
+from netlink.records import brief
 
 KIND = "net"
 VERSION = 1
 
 
 def save(net: Net, path: str | os.PathLike[str]) -> None:
-    path = Path(path).expanduser()
+    path = _as_path(path)
     if path.suffix.lower() in (".json", ".params", ".onnx"):
         raise FormatError(f"`save` writes netlink's own format, so name the file {path.stem}.netlink, or use `export`.")
     write_container(path, KIND, VERSION, net)
@@ -28,7 +29,7 @@ def load(path: str | os.PathLike[str], *, epoch: int | None = None, input: Any =
 
     `epoch` chooses among several `.params` files. `input` sets the net's input shape or encoder.
     """
-    path = Path(path).expanduser()
+    path = _as_path(path)
     if not path.is_file():
         symbol = Path(f"{path}-symbol.json")
         hint = f" Did you mean {symbol}?" if symbol.is_file() else ""
@@ -54,7 +55,7 @@ def export(
     """
     for name in unknown:
         raise OptionError(f"export has no option {name!r}. {suggest(name, ('input', 'epoch'))}")
-    path = Path(path).expanduser()
+    path = _as_path(path)
     if path.name.endswith("-symbol.json"):
         export_mxnet(net if input is None else net.changed(input=input), path, 0 if epoch is None else epoch)
     elif path.suffix.lower() != ".onnx":
@@ -65,3 +66,9 @@ def export(
         from netlink.formats.onnx import export_onnx
 
         export_onnx(net, path, input=input)
+
+
+def _as_path(given: Any) -> Path:
+    if not isinstance(given, (str, os.PathLike)):
+        raise OptionError(f"A net's file is given by its path, not as {brief(given)}.")
+    return Path(given).expanduser()

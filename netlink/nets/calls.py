@@ -149,6 +149,8 @@ class Evaluation:
             return dict(inputs.items())
         if isinstance(inputs, list) and inputs and isinstance(inputs[0], Mapping):
             return by_port(inputs, self._ports, (), "input")
+        if isinstance(inputs, tuple) and len(inputs) == len(self._ports):
+            return dict(zip(self._ports, inputs, strict=True))
         raise DataError(f"The net has the input ports {', '.join(self._ports)}, so it takes a dict of them.")
 
     def _is_batch(self, port: str, value: Any) -> bool:
@@ -169,7 +171,7 @@ class Evaluation:
         for port, encoder in self._encoders.items():
             values = columns[port]
             if not is_batch:
-                values = values[None] if encoder is None and _is_array(values) else [values]
+                values = values[None] if encoder is None and type(values) is np.ndarray else [values]
             encoded[port] = input_column(self._net, port, values)
         return Dataset(encoded)
 
@@ -206,11 +208,6 @@ def _keep(kept: dict[Any, Any], key: object, value: Any) -> Any:
     if len(kept) >= _KEPT_PROGRAMS:
         kept.clear()
     return kept.setdefault(key, value)
-
-
-def _is_array(value: Any) -> bool:
-    """In a list, a masked array would lose its mask."""
-    return type(value) is np.ndarray or isinstance(value, np.ma.MaskedArray)
 
 
 def _unfit(port: str, shape: Shape, value: Any) -> ShapeError:

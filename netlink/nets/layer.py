@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import wraps
 from math import inf
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from netlink.data.shapes import Shape, fixed_size, is_varying
 from netlink.errors import OptionError, ShapeError
 from netlink.graph import Value
-from netlink.nets.net import Net, misfit
+from netlink.nets.net import Net, checked_array, misfit
 from netlink.nets.tracing import ArraySpec, Scope, Tensor, Trace
 from netlink.records import brief, whole
 
@@ -35,6 +36,35 @@ class Layer(Net):
     keeps_shape: ClassVar[bool] = False  # its output has its input's shape, so it can be lowered before that is known
     takes_varying: ClassVar[bool] = False  # its result never depends on a sequence's padding
     takes_many: ClassVar[bool] = False  # in a NetGraph, any number of edges may end at it
+
+    def __init_subclass__(cls) -> None:
+        """Let each of `extra_options` give the array of that name, as in `LinearLayer(2, weights=…)`."""
+        super().__init_subclass__()
+        if not cls.extra_options:
+            return
+        set_fields = cls.__init__
+
+        @wraps(set_fields)
+        def initialize(self: Layer, *arguments: Any, **options: Any) -> None:
+            for name in options.keys() & set(self.extra_options):
+                if name in self.__dataclass_fields__ and isinstance(options[name], (bool, type(None))):
+                    continue  # `biases` also says whether there are any
+                if (given := options.pop(name)) is not None:
+                    options["values"] = {**options.get("values", {}), name: checked_array(name, given, np.float32)}
+            set_fields(self, *arguments, **options)
+
+        cls.__init__ = initialize  # type: ignore[method-assign]
+
+    def __call__(self, inputs: Any = ..., property: Any = None, **options: Any) -> Any:
+        """A layer that joins any number of arrays takes them as a list."""
+        if inputs is ...:
+            raise OptionError("A layer was called with no input. In a net, write it with no brackets, as in nl.Ramp.")
+        if self.takes_many and not self.input and isinstance(inputs, (list, tuple)) and len(inputs) > 1:
+            from netlink.nets.netgraph import NetGraph, NetPort
+
+            given = {f"Input{number}": each for number, each in enumerate(inputs, 1)}
+            return NetGraph([self], [(NetPort(port), 0) for port in given])(given, property, **options)
+        return super().__call__(inputs, property, **options)
 
     @abstractmethod
     def output_shape(self, *shapes: Shape) -> Shape:

@@ -221,7 +221,7 @@ class Net(Operable, Record, ABC):
                 first = found.setdefault(prefix + name, array)
                 if first is not array and not np.array_equal(first, array):
                     raise OptionError(f'Layers that share the array "{prefix}{name}" have different values for it.')
-        return found
+        return FrozenDict(found)
 
     def with_arrays(self, arrays: Mapping[str, ArrayLike | None], dtype: DTypeLike | None = None) -> Self:
         """Set arrays by name, to copies in the net's own precision. None takes one away, so that it starts afresh."""
@@ -239,7 +239,7 @@ class Net(Operable, Record, ABC):
                 raise OptionError(f"The net has no array {name!r}. {why}")
             cut = max(end for end in range(len(name)) if name[:end] in owners)
             by_prefix.setdefault(name[:cut], {})[name[cut:]] = (
-                None if given is None else _checked_array(name, given, dtype)
+                None if given is None else checked_array(name, given, dtype)
             )
         return self._with_values(by_prefix, "")
 
@@ -323,12 +323,12 @@ def _per_port(option: str, given: Any, ports: tuple[str, ...], coder: type) -> d
 
 def _own_arrays(values: Mapping[str, Any]) -> Mapping[str, Array]:
     return FrozenDict(
-        (name, frozen(array) if isinstance(array, np.ndarray) else _checked_array(name, array, np.float32))
+        (name, frozen(array) if isinstance(array, np.ndarray) else checked_array(name, array, np.float32))
         for name, array in sorted(values.items())
     )
 
 
-def _checked_array(name: str, given: Any, dtype: DTypeLike) -> Array:
+def checked_array(name: str, given: Any, dtype: DTypeLike) -> Array:
     numbers = as_array(given, f"the array {name!r}")
     if numbers is None:
         raise ShapeError(f"The array {name!r} is not regular: its rows differ in length.")

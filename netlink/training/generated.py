@@ -11,9 +11,12 @@ import numpy as np
 
 from netlink.data.forms import joined, selected
 from netlink.data.numbers import example_count
-from netlink.errors import DataError
+from netlink.errors import DataError, OptionError
+from netlink.records import check_function, whole
 
 Raw = dict[str, Any]
+
+GENERATED_BATCH_SIZE = 64
 
 _PREVIEW_EXAMPLES = 2048
 _PREVIEW_BYTES = 64 << 20
@@ -22,6 +25,25 @@ _PREVIEW_BYTES = 64 << 20
 def is_generated(data: Any) -> bool:
     """A zip is left out: it pairs up examples that are all there."""
     return callable(data) or (isinstance(data, Iterator) and not isinstance(data, zip))
+
+
+def checked_length(source: Any, round_length: Any, target: Any, features: Any) -> int:
+    """Check the options that go with generated data."""
+    if round_length is None:
+        raise OptionError(
+            "Data from a function or a generator of batches needs round_length=, the number of examples in a round."
+            + ("" if callable(source) else " If it yields single examples and then ends, give list(data).")
+        )
+    if target is not None or features is not None:
+        raise OptionError("target and features are for a table. A function returns (inputs, targets).")
+    if callable(source):
+        check_function("The source of the data", source, "the batch size")
+    return whole("round_length", round_length)
+
+
+def check_no_length(round_length: Any) -> None:
+    if round_length is not None:
+        raise OptionError("round_length is for data that comes from a function; here a round is all the examples.")
 
 
 class Generator:
@@ -45,6 +67,15 @@ class Generator:
             if examples >= _PREVIEW_EXAMPLES or held >= _PREVIEW_BYTES:
                 break
         self._waiting.extendleft(reversed(batches))
+        return _joined(batches)
+
+    def gather(self, count: int, size: int) -> Raw:
+        """The next `count` examples as one batch, asked for `size` at a time."""
+        batches: list[Raw] = []
+        while count > 0:
+            batch = self.take(min(size, count))
+            batches.append(copy.deepcopy(_part(batch, 0, min(count, _count(batch)))))
+            count -= _count(batch)
         return _joined(batches)
 
     def take(self, size: int) -> Raw:
@@ -71,7 +102,7 @@ class Generator:
             batch = next(batch, None)
         if batch is None:
             raise DataError(
-                f"The generator ended after {self._given:,} examples, before training did. Make it endless, or give "
+                f"The generator ended after {self._given:,} examples, too soon. Make it endless, or give "
                 "a function of the batch size that returns it, which is called again each time that it ends."
             )
         raw = self._read(batch)

@@ -19,9 +19,10 @@ from netlink.nets import evaluation
 from netlink.nets.evaluation import Compiled
 from netlink.nets.net import Net
 from netlink.nets.tracing import Tensor, Trace
-from netlink.records import brief
+from netlink.records import brief, whole
 from netlink.training.comparisons import Comparison, comparisons
 from netlink.training.completion import completed, encoded, read
+from netlink.training.generated import GENERATED_BATCH_SIZE, Generator, check_no_length, checked_length, is_generated
 from netlink.training.measurement_names import OF_CLASSES, averaging_name, is_several, parsed
 from netlink.training.measurement_names import direction as direction
 from netlink.training.measurement_names import measurement_name as measurement_name
@@ -30,7 +31,7 @@ from netlink.training.objective import AUTOMATIC, Objective, Term, loss_terms, s
 
 _NUMBERS_PER_PART = 4 << 20  # of the outputs that are held at once
 _OPTIONS = (
-    *("class_averaging", "port", "target", "features", "loss_function"),
+    *("class_averaging", "port", "target", "features", "round_length", "loss_function"),
     *("batch_size", "target_device", "engine", "fallback"),
 )
 
@@ -44,6 +45,7 @@ def NetMeasurements(
     port: str | None = None,
     target: Any = None,
     features: Any = None,
+    round_length: int | None = None,
     loss_function: Any = None,
     batch_size: int | None = None,
     target_device: Any = "CPU",
@@ -70,7 +72,17 @@ def NetMeasurements(
     terms = loss_terms(net, loss_function)
     if port is not None and port not in terms:
         raise OptionError(f"The net has no output {port!r} that a loss applies to. {suggest(port, terms)}")
-    raw = read(net, _with_targets(terms, data, port), data, target=target, features=features)
+    batch_size = None if batch_size is None else whole("batch_size", batch_size)
+
+    def examples(given: Any) -> dict[str, Any]:
+        return read(net, _with_targets(terms, given, port), given, target=target, features=features)
+
+    if is_generated(data):
+        length = checked_length(data, round_length, target, features)
+        raw = Generator(data, examples).gather(length, batch_size or GENERATED_BATCH_SIZE)
+    else:
+        check_no_length(round_length)
+        raw = examples(data)
     terms = {name: term for name, term in terms.items() if port in (None, name) and (name in raw or term.loss is None)}
     inputs = {name: evaluation.input_column(net, name, raw[name]) for name in net.input_ports}
     net = completed(net, inputs, {}, terms)

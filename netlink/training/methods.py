@@ -85,4 +85,6 @@ _BY_NAME = {"ADAM": Adam, "SGD": SGD, "RMSProp": RMSProp, "SignSGD": SignSGD}
 
 
 def as_method(given: Any) -> Method:
+    if isinstance(given, type) and given in _BY_NAME.values():
+        given = given()
     return given if isinstance(given, Method) else _BY_NAME[one_of("method", given, _BY_NAME)]()

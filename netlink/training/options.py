@@ -11,7 +11,7 @@ from typing import Any
 from netlink.engine import Precision
 from netlink.errors import OptionError
 from netlink.nets.evaluation import PRECISIONS
-from netlink.records import brief, one_of, real, whole
+from netlink.records import brief, check_function, one_of, real, whole
 from netlink.training.measurements import measurement_names
 from netlink.training.methods import Method, as_method
 from netlink.training.stopping import StoppingCriterion, as_criterion
@@ -48,9 +48,10 @@ class Options:
         for name in ("max_training_rounds", "batch_size", "round_length"):
             if getattr(self, name) is not None:
                 setattr(self, name, whole(name, getattr(self, name)))
-        for name in ("learning_rate_schedule", "progress_function"):
-            if getattr(self, name) is not None and not callable(getattr(self, name)):
-                raise OptionError(f"{name} must be a function, but it is {brief(getattr(self, name))}.")
+        check_function("learning_rate_schedule", self.learning_rate_schedule, "the progress, from 0 to 1")
+        check_function("progress_function", self.progress_function, "a report of the round")
+        if callable(self.stopping_criterion):
+            check_function("stopping_criterion", self.stopping_criterion, "a report of the round")
         if self.time_goal is not None:
             seconds = self.time_goal.total_seconds() if isinstance(self.time_goal, timedelta) else self.time_goal
             self.time_goal = real("time_goal, in seconds,", seconds, positive=True)

@@ -23,14 +23,15 @@ from netlink.nets.layers.losses import CrossEntropyLossLayer
 from netlink.nets.net import Net
 from netlink.records import real
 from netlink.training.completion import completed, encoded, read, with_encoders
-from netlink.training.generated import Generator, is_generated
+from netlink.training.generated import GENERATED_BATCH_SIZE as GENERATED_BATCH_SIZE
+from netlink.training.generated import Generator, check_no_length, checked_length, is_generated
 from netlink.training.objective import Objective, Term, loss_terms, squashing
 from netlink.training.options import Options
+from netlink.training.scales import scale_advice
 from netlink.training.tabular import is_table, target_scale
 
 HELD_OUT = 0.15
 FEWEST_TO_HOLD_OUT_FROM = 20  # with fewer examples, each is needed, and a few held out would tell nothing
-GENERATED_BATCH_SIZE = 64
 
 _MANY_FILES = 2000  # reading more takes long enough to be worth a line
 
@@ -47,8 +48,7 @@ def prepare(net: Net, data: Any, options: Options, seed: int) -> Prepared:
     terms = loss_terms(net, options.loss_function)
     if is_generated(data):
         return _from_generator(net, data, terms, options, seed)
-    if options.round_length is not None:
-        raise OptionError("round_length is for data that comes from a function; here a round is all the examples.")
+    check_no_length(options.round_length)
     raw = read(net, terms, data, target=options.target, features=options.features)
     count = example_count(raw[net.input_ports[0]])
     kept = held = None
@@ -79,21 +79,17 @@ def _fitted(
         encoder = net.encoder(port)
         if isinstance(encoder, TableEncoder) or (encoder and not given.encoder(port)):
             _tell(options, f"{'the input' if len(inputs) == 1 else port} is {_described(encoder)}")
+    if options.progress and not given.arrays:
+        for advice in scale_advice(net, inputs, targets):
+            _tell(options, advice)
     objective = Objective(NetInitialize(net, random_seed=seed), terms)
     return objective, encoded(objective, raw, inputs)
 
 
 def _from_generator(net: Net, source: Any, terms: Mapping[str, Term], options: Options, seed: int) -> Prepared:
-    length = options.round_length
-    if length is None:
-        raise OptionError(
-            "Data from a function or a generator of batches needs round_length=, the number of examples in a round."
-            + ("" if callable(source) else " If it yields single examples and then ends, give list(data).")
-        )
+    length = checked_length(source, options.round_length, options.target, options.features)
     if isinstance(options.validation_set, numbers.Real):
         raise OptionError("No part of a function's data can be held out. Give validation_set some data of its own.")
-    if options.target is not None or options.features is not None:
-        raise OptionError("target and features are for a table. A function returns (inputs, targets).")
     generator = Generator(source, lambda batch: read(net, terms, batch, "generated batch"))
     size = min(options.batch_size or GENERATED_BATCH_SIZE, length)
     # One batch would be too few to learn the classes or a vocabulary from.

@@ -142,7 +142,7 @@ def test_a_net_cannot_be_changed_in_place():
     made = nl.NetInitialize(nl.NetChain(layers, input=3, output=2))
     layers["b"] = 3
     for net in (made, pickle.loads(pickle.dumps(made)), copy.deepcopy(made)):
-        for mapping in (net.layers, net.input, net.output, net.layers["a"].values):
+        for mapping in (net.layers, net.input, net.output, net.arrays, net.layers["a"].values):
             with pytest.raises(TypeError, match="in place"):
                 mapping["a"] = 1
             with pytest.raises(TypeError, match="in place"):
@@ -151,7 +151,6 @@ def test_a_net_cannot_be_changed_in_place():
             net.layers = {}
         with pytest.raises(ValueError, match="read-only"):
             net.arrays["a/weights"][0] = 1
-        net.arrays.clear()
         assert (len(net), len(net.arrays)) == (1, 2)
 
 

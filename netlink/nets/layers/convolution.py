@@ -13,7 +13,7 @@ from netlink.data.shapes import VARYING, Shape
 from netlink.errors import OptionError
 from netlink.graph import Value
 from netlink.nets.layer import Arrays, Misfit
-from netlink.nets.layers.linear import has_biases, weights_and_biases
+from netlink.nets.layers.linear import weights_and_biases
 from netlink.nets.layers.windows import Window, WindowLayer
 from netlink.nets.tracing import ArraySpec, Scope, Tensor
 from netlink.records import one_of, whole
@@ -29,14 +29,16 @@ class KernelLayer(WindowLayer):
     padding: Any = 0
     dilation: Any = 1
     groups: int = 1
-    biases: bool = True
+    biases: Any = True
     interleaving: bool = False
+
+    extra_options = ("weights", "biases")
 
     def __post_init__(self) -> None:
         channels, groups = whole("channels", self.channels), whole("groups", self.groups)
         if channels % groups:
             raise OptionError(f"{channels} channels cannot be split into {groups} groups.")
-        self.settle(channels=channels, groups=groups, biases=has_biases(self.biases))
+        self.settle(channels=channels, groups=groups, biases=bool(self.biases))
         super().__post_init__()
 
     def window(self, shape: Shape) -> Window:
@@ -144,11 +146,13 @@ class PoolingLayer(WindowLayer):
     stride: Any = 1
     _: KW_ONLY
     padding: Any = 0
-    function: str = "Max"
+    function: Any = "Max"
     interleaving: bool = False
 
     def __post_init__(self) -> None:
-        self.settle(function=one_of("A PoolingLayer's function", self.function, ["Max", "Mean", "Total"]))
+        name = getattr(self.function, "__name__", self.function)  # such as np.mean, or max
+        name = "Total" if name == "sum" else name
+        self.settle(function=one_of("A PoolingLayer's function", name, ["Max", "Mean", "Total"]))
         super().__post_init__()
 
     @property

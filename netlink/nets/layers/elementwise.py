@@ -75,6 +75,8 @@ class ParametricRampLayer(Operation):
 
     axis: int = 0
 
+    extra_options = ("slope",)
+
     def __post_init__(self) -> None:
         self.settle(axis=whole("axis", self.axis, -np.inf))
         super().__post_init__()

@@ -56,6 +56,8 @@ class EmbeddingLayer(IndexLayer):
     size: int
     count: int | None = None
 
+    extra_options = ("weights",)
+
     def __post_init__(self) -> None:
         self.settle(size=whole("An EmbeddingLayer's size", self.size))
         super().__post_init__()

@@ -7,6 +7,8 @@ from dataclasses import KW_ONLY
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from netlink.data.shapes import Shape, as_shape
 from netlink.errors import OptionError
 from netlink.graph import Value
@@ -27,15 +29,19 @@ class LinearLayer(Layer):
 
     size: Any = None
     _: KW_ONLY
-    biases: bool = True
+    biases: Any = True
+
+    extra_options = ("weights", "biases")
 
     def __post_init__(self) -> None:
+        if self.size is None and np.ndim(self.values.get("weights", 0)) == 2:
+            self.settle(size=len(self.values["weights"]))
         if self.size is not None:
-            shape = as_shape("A LinearLayer's size", self.size)
+            shape = as_shape("a LinearLayer's size", self.size)
             if not all(isinstance(size, int) for size in shape):
                 raise OptionError(f"A LinearLayer's size must be fixed, but it is {brief(self.size)}.")
             self.settle(size=shape[0] if len(shape) == 1 else shape)
-        self.settle(biases=has_biases(self.biases))
+        self.settle(biases=bool(self.biases))
         super().__post_init__()
 
     def shape_alone(self) -> Shape | None:
@@ -64,12 +70,14 @@ class LinearLayer(Layer):
 
 
 class NetArrayLayer(Layer):
-    """A trained array of this `shape`, with no input. It starts at zero; `with_arrays({"array": …})` sets it."""
+    """A trained array of this `shape`, with no input. It starts at zero, or as `array=`."""
 
     shape: Any
 
+    extra_options = ("array",)
+
     def __post_init__(self) -> None:
-        shape = as_shape("A NetArrayLayer's shape", self.shape)
+        shape = as_shape("a NetArrayLayer's shape", self.shape)
         if not all(isinstance(size, int) for size in shape):
             raise OptionError(f"A NetArrayLayer's shape must be fixed, but it is {brief(self.shape)}.")
         self.settle(shape=shape)
@@ -87,12 +95,6 @@ class NetArrayLayer(Layer):
 
     def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Value:
         return per_example(scope, common(scope, arrays["array"], self.shape)).value
-
-
-def has_biases(option: object) -> bool:
-    if option is not None and not isinstance(option, bool):
-        raise OptionError(f"biases must be True or False, but it is {brief(option)}. Set values with `with_arrays`.")
-    return bool(option)
 
 
 def weights_and_biases(shape: tuple[int, ...], biases: bool) -> dict[str, ArraySpec]:

@@ -29,6 +29,8 @@ class BatchNormalizationLayer(Layer):
 
     takes_varying = True
 
+    extra_options = ("scaling", "biases", "moving_mean", "moving_variance")
+
     def __post_init__(self) -> None:
         self.settle(
             momentum=real("momentum", self.momentum, 0, 1),
@@ -90,6 +92,8 @@ class NormalizationLayer(Operation):
     scaling_axes: Any = None
     _: KW_ONLY
     epsilon: float = 0.001
+
+    extra_options = ("scaling", "biases")
 
     def __post_init__(self) -> None:
         for name in ("axes", "scaling_axes"):

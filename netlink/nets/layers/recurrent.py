@@ -23,6 +23,7 @@ class RecurrentLayer(Layer):
 
     size: int
 
+    extra_options = ("input_weights", "state_weights", "biases")
     takes_varying = True
     mode: ClassVar[str]
     gates: ClassVar[int]
