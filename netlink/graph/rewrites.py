@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Mapping
 
 import numpy as np
 
 from netlink.graph.builder import GraphBuilder, rewrite
 from netlink.graph.graph import BATCH_NORMS, Array, Graph, Node, Value
+
+_READ_ONLY_A_SHAPE = {"reshape_like", "zeros_like", "ones_like"}  # of their last input
 
 
 def freeze_statistics(graph: Graph, frozen: Container[str]) -> Graph:
@@ -48,18 +51,54 @@ def pool_before_ramp(graph: Graph) -> Graph:
 
 def with_right_gradients(graph: Graph) -> Graph:
     """Replace the operators whose gradients MXNet gets wrong."""
+    shape_uses = Counter(node.inputs[-1].node for node in graph.nodes if node.op in _READ_ONLY_A_SHAPE)
 
-    def rule(builder: GraphBuilder, node: Node, _: int) -> Value | None:
+    def rule(builder: GraphBuilder, node: Node, position: int) -> Value | None:
+        if node.op in _READ_ONLY_A_SHAPE:
+            # MXNet skips an operator whose numbers nothing reads, yet runs its backward pass, on unset memory.
+            source, (*others, model) = graph.nodes[position].inputs[-1].node, node.inputs
+            if graph.nodes[source].inputs and shape_uses[source] == graph.uses[source]:
+                return builder.add(node._replace(inputs=(*others, builder.op("negative", model))))
         if node.op == "SequenceLast" and not node.get("use_sequence_length"):  # it reads unset memory as the lengths
             axis = node.get("axis", 0)
             last = builder.op("slice_axis", node.inputs[0], axis=axis, begin=-1, end="None")
             return builder.op("squeeze", last, name=node.name, axis=axis)
+        if node.op in ("prod", "nanprod"):
+            return _product(builder, node)
+        if node.op == "LeakyReLU" and node.get("act_type") == "prelu":
+            return _parametric_ramp(builder, node)
         if node.op != "LeakyReLU" or node.get("act_type") != "selu":
             return None
         unscaled = builder.op("LeakyReLU", *node.inputs, act_type="elu", slope=1.6732632423543772)
         return builder.op("_mul_scalar", unscaled, name=node.name, scalar=1.0507009873554805)
 
     return rewrite(graph, rule)
+
+
+def _parametric_ramp(builder: GraphBuilder, node: Node) -> Value:
+    """MXNet writes the input's gradient over the one that it was given, and then reads that for the slopes'.
+
+    So here the operator only spreads the slopes, over an array that gets no gradient.
+    """
+    op, (x, slopes) = builder.op, node.inputs
+    negated = builder.add(node._replace(inputs=(op("negative", op("ones_like", x)), slopes)))
+    return op("elemwise_sub", op("relu", x), op("elemwise_mul", op("_minimum_scalar", x, scalar=0), negated))
+
+
+def _product(builder: GraphBuilder, node: Node) -> Value:
+    """MXNet's slope is the product divided by each factor, which is NaN at a zero."""
+    op, (x,) = builder.op, node.inputs
+    is_zero = op("_equal_scalar", x, scalar=0)
+    zeros, the_zero, others = (
+        builder.add(node._replace(op=reduction, inputs=(value,)))
+        for reduction, value in (
+            ("sum", is_zero),
+            ("sum", op("where", is_zero, x, op("zeros_like", x))),
+            (node.op, op("elemwise_add", x, is_zero)),
+        )
+    )
+    factor = op("where", op("_equal_scalar", zeros, scalar=1), the_zero, op("_equal_scalar", zeros, scalar=0))
+    return op("elemwise_mul", others, factor)
 
 
 def fold_batch_norms(graph: Graph, arrays: Mapping[str, Array]) -> Graph:

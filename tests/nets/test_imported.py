@@ -298,3 +298,26 @@ def test_the_example_fine_tunes(engine):
     script = Path(__file__).parents[2] / "examples/finetune_imported.py"
     output = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
     assert float(re.search(r"Accuracy on digits 5 to 9: ([\d.]+)%", output)[1]) > 85
+
+
+@pytest.mark.parametrize(("mode", "gates", "ways"), [("lstm", 4, 2), ("gru", 3, 1)])
+def test_a_stacked_rnn_drops_between_its_layers_in_training_alone(tmp_path, mode, gates, ways):
+    def trained(probability):
+        model = Model(tmp_path, f"stack{probability}")
+        count = ways * gates * 2 * ((3 + 2 + 2) + 2 * (2 * ways + 2 + 2))
+        steps = model.op("SwapAxis", "swap", model.data, dim1=0, dim2=1)
+        states = [model.op("_zeros", f"state{k}", shape=(3 * ways, 0, 2)) for k in range(1 + (mode == "lstm"))]
+        options = {"mode": mode, "state_size": 2, "num_layers": 3, "bidirectional": ways == 2, "state_outputs": True}
+        arrays = model.array("rnn_parameters", count, value=normal(count) / 2)
+        node, *_ = model.op("RNN", "rnn", steps, arrays, *states, p=probability, **options)
+        joined = model.op("Concat", "all", [node, 0, 0], [node, 1, 0], dim=0, num_args=2)
+        model.op("SwapAxis", "back", joined if ways == 1 else [node, len(states), 0], dim1=0, dim2=1)
+        net = model.load(input=(4, 3))
+        options = {"max_training_rounds": 3, "method": "SGD", "learning_rate": 0.1, "progress": False}
+        data = normal(6, 4, 3), normal(6, *net.output_shapes["Output"], seed=1)
+        return net(data[0]), nl.NetTrain(net, data, **options).arrays["rnn_parameters"]
+
+    (outputs, arrays), (_, hardly), (same, dropped) = map(trained, (0, 1e-9, 0.5))
+    close(same, outputs)
+    close(hardly, arrays)
+    assert np.abs(dropped - arrays).max() > 1e-3

@@ -10,26 +10,15 @@ from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
 from netlink.graph.graph import BATCH_NORMS, VARIABLE
 
 _BLOCKING = {"Convolution", "Deconvolution"}
-_KEEPING = {"Activation", "LeakyReLU", "Pooling", "LRN", "Concat", "elemwise_add", "add_n", "slice", *BATCH_NORMS}
 _REORDERING_UP_TO_4D = {"Reshape", "reshape", "Flatten", "flatten", "expand_dims"}  # in the forward pass alone
 _VIEWS = {"reshape_like", "squeeze", *_REORDERING_UP_TO_4D}
+_PLAIN_ONLY = {"softmax", "log_softmax", "BlockGrad", "Cast", *_VIEWS}
+# Any other operator may hand a layout on, forward or backward: if it is not oneDNN's, then by working in place.
+_UNBLOCKING = {"FullyConnected", "RNN", "Pad", "SwapAxis", "transpose", "slice_axis", "sum", "mean", *_PLAIN_ONLY}
 
 
 def around_faults(graph: Graph) -> Graph:
-    blocked: dict[int, int] = {}  # the rank of each result that may be blocked
-    for position, node in enumerate(graph.nodes):
-        ranks = [blocked[value.node] for value in node.inputs if value.node in blocked]
-        if node.op in _BLOCKING:
-            blocked[position] = len(node.get("kernel")) + 2
-        elif node.op in _KEEPING and ranks:
-            blocked[position] = ranks[0]
-    blocked_gradient: set[int] = set()
-    for position, node in reversed(list(enumerate(graph.nodes))):
-        if node.op in _BLOCKING:
-            blocked_gradient.add(node.inputs[0].node)
-        elif node.op in _KEEPING and position in blocked_gradient:
-            blocked_gradient.update(value.node for value in node.inputs)
-
+    blocked, blocked_gradient = _blocked_ranks(graph)
     has_volumes = any(isinstance(kernel := node.get("kernel"), tuple) and len(kernel) == 3 for node in graph.nodes)
 
     def rule(builder: GraphBuilder, node: Node, position: int) -> Value | None:
@@ -39,16 +28,37 @@ def around_faults(graph: Graph) -> Graph:
         if blocked and node.op == "slice" and _cuts_channels(node):
             # oneDNN's slice fails or crashes where it cuts through a block of channels.
             return builder.add(node._replace(inputs=(_plain_copy(builder, node.inputs[0]),)))
-        if node.op not in _VIEWS:
+        rank = blocked.get(position) or blocked_gradient.get(position)
+        reshapes_inside = node.op in BATCH_NORMS and rank and (rank, node.get("axis", 1)) != (4, 1)
+        if node.op not in _PLAIN_ONLY and not reshapes_inside:
             return None
         source, (x, *others) = graph.nodes[position].inputs[0].node, node.inputs
-        if has_volumes or blocked.get(source, 0) > (4 if node.op in _REORDERING_UP_TO_4D else 0):
+        most_rank = 4 if node.op in _REORDERING_UP_TO_4D else 0
+        if (has_volumes and node.op in _VIEWS) or blocked.get(source, 0) > most_rank:
             x = _plain_copy(builder, x)
-        view = builder.add(node._replace(inputs=(x, *others)))
-        needs_plain_gradient = position in blocked_gradient and graph.nodes[source].op != VARIABLE
-        return _plain_copy(builder, view) if needs_plain_gradient else view
+        result = builder.add(node._replace(inputs=(x, *others)))
+        is_view_of_variable = node.op in _VIEWS and graph.nodes[source].op == VARIABLE
+        return _plain_copy(builder, result) if position in blocked_gradient and not is_view_of_variable else result
 
     return rewrite(graph, rule)
+
+
+def _blocked_ranks(graph: Graph) -> tuple[dict[int, int], dict[int, int]]:
+    """The rank of each node's result that may be blocked, and of each whose gradient may be."""
+    results: dict[int, int] = {}
+    gradients: dict[int, int] = {}
+    for position, node in enumerate(graph.nodes):
+        ranks = [results[value.node] for value in node.inputs if value.node in results]
+        if node.op in _BLOCKING:
+            results[position] = len(node.get("kernel")) + 2
+        elif node.op not in _UNBLOCKING and ranks:
+            results[position] = ranks[0]
+    for position, node in reversed(list(enumerate(graph.nodes))):
+        if node.op in _BLOCKING or (node.op == "Pooling" and node.get("kernel")):
+            gradients[node.inputs[0].node] = len(node.get("kernel")) + 2
+        elif node.op not in _UNBLOCKING and position in gradients:
+            gradients.update({value.node: gradients[position] for value in node.inputs})
+    return results, gradients
 
 
 def _cuts_channels(node: Node) -> bool:

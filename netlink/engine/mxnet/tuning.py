@@ -7,6 +7,7 @@ from dataclasses import replace
 from netlink.engine.mxnet import processor
 from netlink.engine.mxnet.blocking import pad_channels
 from netlink.engine.mxnet.detours import around_faults
+from netlink.engine.mxnet.kernels import around_onednn_kernels, around_own_kernels
 from netlink.engine.protocol import Program
 from netlink.errors import OptionError
 from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
@@ -15,14 +16,15 @@ from netlink.graph.rewrites import fold_batch_norms, pool_before_ramp
 _NO_FLOAT64 = {"LRN", "InstanceNorm", "CTCLoss", "ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"}
 
 
-def tuned(program: Program) -> Graph:
+def tuned(program: Program, *, training: bool = True) -> Graph:
     """Return the graph to bind in place of the program's own."""
     if program.precision == "Real64":
         _check_float64(program.graph)
     graph = rewrite(pool_before_ramp(program.graph), _global_pooling_as_mean)
     if program.precision == "Real64":
-        return graph
-    return pad_channels(around_faults(graph), program.values, 16 if processor.has("AVX512F") else 8)
+        return around_own_kernels(graph)
+    graph = around_faults(around_onednn_kernels(graph, training=training))
+    return pad_channels(graph, program.values, 16 if processor.has("AVX512F") else 8)
 
 
 def for_evaluation(program: Program) -> Program:
@@ -32,7 +34,7 @@ def for_evaluation(program: Program) -> Program:
 
 def _check_float64(graph: Graph) -> None:
     for node in graph.nodes:
-        if node.op in _NO_FLOAT64 or (node.op == "Deconvolution" and len(node.get("kernel")) == 3):
+        if node.op in _NO_FLOAT64:
             raise OptionError(
                 f'MXNet has no 64-bit {node.op} operator. Use working_precision="Real32" or engine="torch".'
             )

@@ -10,6 +10,7 @@ from netlink.errors import OptionError
 from netlink.graph import Node, Value
 from netlink.graph.graph import VARIABLE
 from netlink.nets.imported.fitting import Fit
+from netlink.nets.imported.stacks import layer_by_layer
 from netlink.nets.operations.indices import require_indices
 from netlink.nets.tracing import Scope, Tensor
 
@@ -24,22 +25,26 @@ def splice(scope: Scope, fit: Fit, variables: Mapping[str, Value]) -> dict[str, 
                 "Use `take` to cut it before that node."
             )
         trace.one_at_a_time = True
-    copies: list[Value] = []
+    copies: dict[Value, Value] = {}
 
     def moved(value: Value) -> Value:
-        return Value(copies[value.node].node, value.output) if value.output else copies[value.node]
+        return copies.get(value) or Value(copies[Value(value.node)].node, value.output)
 
     for position, node in enumerate(symbol.nodes):
         sizes = fit.sizes[Value(position)]
         if node.op != VARIABLE:
-            name = "/".join((*scope.path, f":{node.name}"))
-            copies.append(_copied(scope, node._replace(name=name, inputs=tuple(map(moved, node.inputs))), len(sizes)))
+            copy = node._replace(name="/".join((*scope.path, f":{node.name}")), inputs=tuple(map(moved, node.inputs)))
+            if node.op == "RNN" and node.get("p") and trace.training:
+                results = layer_by_layer(scope.graph, copy, fit.sizes[node.inputs[0]][-1])
+            else:
+                results = [_copied(scope, copy, len(sizes))]
             trace.numbers += prod(sizes) if position in symbol.data_nodes else 0
         elif fit.mixer is not None and node.name in inputs:
             # Any larger batch is then an error, in an exported file too.
-            copies.append(scope.op("Reshape", variables[node.name], shape=sizes))
+            results = [scope.op("Reshape", variables[node.name], shape=sizes)]
         else:
-            copies.append(variables[node.name])
+            results = [variables[node.name]]
+        copies.update({Value(position, slot): result for slot, result in enumerate(results)})
     example = variables[next(iter(symbol.inputs.values()))]
     return {
         port: Tensor(_batch_first(scope, fit, head, moved(head), example), fit.example_shape(head))
@@ -51,6 +56,8 @@ def _copied(scope: Scope, node: Node, rank: int) -> Value:
     graph = scope.graph
     if node.op == "_copy" or (node.op == "Dropout" and not (scope.trace.training and node.get("p", 0.5))):
         return node.inputs[0]
+    if node.op == "RNN" and node.get("p"):  # the gradients of an evaluation are taken in training mode
+        node = node._replace(attrs={**node.attrs, "p": "0"})
     if node.op == "SoftmaxActivation":
         # As `softmax` it is one that the losses know, and take the exact logarithm of.
         if rank == 2 or node.get("mode") == "channel":

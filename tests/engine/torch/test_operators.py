@@ -116,6 +116,7 @@ case("_contrib_div_sqrt_dim", CUBE)
 for options in ({}, {"axis": 1}, {"axis": (0, -1), "keepdims": True}, {"axis": 0, "exclude": True}):
     case("sum sum_axis nansum mean prod nanprod", CUBE, **options)
     case("max max_axis min min_axis", few(*CUBE), **options)
+case("prod nanprod", np.array([[2, 3, -4], [2, 0, 5], [0, 3, 0]], np.float32), axis=1)
 case("sum max", (5,), axis=0, exclude=True)
 case("norm", CUBE)
 case("norm", CUBE, axis=1, ord=1, keepdims=True)
@@ -207,13 +208,19 @@ for rank in (1, 2, 3):
     for kind in ("max", "avg", "sum"):
         case("Pooling", x, kernel=kernel, pool_type=kind, global_pool=True)
         case("Pooling", x, pool_type=kind, **window)
-        case("Pooling", x, pool_type=kind, pooling_convention="full", precision="Real64", **window)
-    case("Pooling", x, pooling_convention="full", **window)
+        case("Pooling", x, pool_type=kind, pooling_convention="full", **window)
     for convention in ("valid", "full"):
         case("Pooling", x, pool_type="avg", pooling_convention=convention, count_include_pad=False, **window)
+SPREAD = {"kernel": (2, 3), "stride": (2, 2), "dilate": (2, 2), "pad": (1, 1), "adj": (1, 0)}
+for precision in ("Real32", "Real64"):
+    case("Deconvolution", IMAGE, (4, 3, 2, 3), num_filter=3, precision=precision, **SPREAD)
+for groups in (1, 4):
+    case("Deconvolution", IMAGE, (4, 1, 3, 3), (groups,), kernel=(3, 3), num_filter=groups, num_group=groups, no_bias=0)
+DEEP = {"kernel": (5, 1, 1), "stride": (3, 3, 1), "pad": (4, 0, 0)}
+case("Convolution", (1, 16, 5, 1, 8), (32, 16, 5, 1, 1), (32,), num_filter=32, **DEEP)
 case("Convolution_v1", IMAGE, (2, 4, 3, 3), (2,), kernel=(3, 3), num_filter=2)
 case("Deconvolution", IMAGE, (4, 2, 3, 3), kernel=(3, 3), stride=(2, 2), adj=(1, 0), num_filter=2)
-TARGET = {"target_shape": (14, 11), "precision": "Real64"}
+TARGET = {"target_shape": (14, 11)}
 case("Deconvolution", IMAGE, (4, 2, 3, 3), kernel=(3, 3), stride=(2, 2), num_filter=2, **TARGET)
 case("Pooling Pooling_v1", IMAGE, kernel=(2, 2), stride=(2, 2), pool_type="max")
 case("Pooling", few(*IMAGE), kernel=(2, 2))
@@ -222,6 +229,9 @@ case("Pooling", IMAGE, kernel=(3, 3), pad=(2, 2))
 case("Pooling", (1, 2, 7, 2, 4), kernel=(3, 3, 3), pad=(1, 1, 1), pool_type="avg")
 case("Pooling", IMAGE, kernel=(3, 3), pad=(2, 2), pool_type="avg", count_include_pad=False)
 case("Pooling", IMAGE, kernel=(2, 2), pool_type="lp", p_value=2)
+case("Pooling", IMAGE, kernel=(2, 2), stride=(2, 2), pad=(1, 1), pooling_convention="full", gradient=False)
+case("Pooling", (1, 2, 1, 2, 1), kernel=(3, 3, 3), pad=(1, 1, 1), pool_type="avg", count_include_pad=False)
+case("Pooling", (2, 3, 6, 6), kernel=(3, 3), stride=(2, 2), pool_type="avg", pooling_convention="full")
 case("Pooling", IMAGE, kernel=(2, 2), layout="NHWC")
 case("_contrib_AdaptiveAvgPooling2D", IMAGE, output_size=(3, 4))
 case("_contrib_AdaptiveAvgPooling2D", IMAGE, output_size=2)
@@ -288,6 +298,9 @@ def test_operator_agrees_with_mxnet(op, inputs, attrs, gradient, outputs, precis
     builder = GraphBuilder()
     arrays = {f"x{k}": getattr(x, "values", x) for k, x in enumerate(inputs)}
     values = [builder.variable(name) for name in arrays]
+    # Inside a graph MXNet may work in place, which it never does on a variable or its gradient.
+    inner = 3 if "BatchNorm" in op else len(values)  # moving statistics must be variables
+    values[:inner] = [builder.op("_mul_scalar", value, scalar=1) for value in values[:inner]]
     if op in WHOLE_NUMBERS:
         values[WHOLE_NUMBERS[op]] = builder.op("Cast", values[WHOLE_NUMBERS[op]], dtype="int32")
     results = {

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from netlink.engine.torch.operators.table import along, operator
+from netlink.engine.torch.operators.table import along, in_definite_layout, operator
 from netlink.graph import Node
 from netlink.graph.graph import BATCH_NORMS
 
@@ -14,16 +14,21 @@ from netlink.graph.graph import BATCH_NORMS
 @operator(*BATCH_NORMS)
 def batch_norm(node: Node, x: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
     """Unless `use_global_stats` is set, this moves `mean` and `variance` in place."""
-    axis, epsilon = node.get("axis", 1) % x.ndim, node.get("eps", 1e-3)
+    axis = node.get("axis", 1) % x.ndim
     if node.get("fix_gamma", True):
         scale = torch.ones_like(scale)
     if axis != 1:
         x = x.movedim(axis, 1)
-    if node.get("use_global_stats"):
-        y = functional.batch_norm(x, mean, variance, scale, shift, eps=epsilon)
-    else:
-        y = _with_batch_statistics(x, scale, shift, mean, variance, 1 - node.get("momentum", 0.9), epsilon)
+    y = _along_channels(node, x, scale, shift, mean, variance)
     return y if axis == 1 else y.movedim(1, axis)
+
+
+@in_definite_layout
+def _along_channels(node: Node, x: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    epsilon = node.get("eps", 1e-3)
+    if node.get("use_global_stats"):
+        return functional.batch_norm(x, mean, variance, scale, shift, eps=epsilon)
+    return _with_batch_statistics(x, scale, shift, mean, variance, 1 - node.get("momentum", 0.9), epsilon)
 
 
 def _with_batch_statistics(

@@ -16,7 +16,7 @@ GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 
 @operator("RNN")
 def rnn(node: Node, x: Tensor, parameters: Tensor, *states: Tensor) -> tuple[Tensor, ...]:
-    """`x` is (time, batch, features). As in MXNet on oneDNN, there is no dropout between stacked layers."""
+    """`x` is (time, batch, features). Dropout between stacked layers comes as nodes of its own."""
     mode = node.attrs["mode"]
     # cuDNN packs arrays as MXNet does, and uses them where they lie if they start a block of memory.
     arrays = [array for cell in rnn_cells(node, x, parameters.clone()) for array in cell]

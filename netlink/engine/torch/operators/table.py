@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -28,6 +29,24 @@ def operator(*names: str, reads_on_host: bool = False) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def in_definite_layout(function: Operator) -> Operator:
+    """For kernels that tell from an array's strides whether its channels come last.
+
+    An axis of size 1 can have any stride. After a transposition they may then take an array for one layout and its
+    gradient for the other, and give wrong gradients.
+    """
+
+    def settled(x: Tensor) -> Tensor:
+        is_ambiguous = x.ndim > 2 and any(isinstance(size, int) and size == 1 for size in x.shape)
+        return x.flatten().view(x.shape) if is_ambiguous else x
+
+    @wraps(function)
+    def wrapped(node: Node, x: Tensor, *others: Tensor) -> Any:
+        return settled(function(node, settled(x), *others)) if torch.is_grad_enabled() else function(node, x, *others)
+
+    return wrapped
 
 
 def integers(node: Node, attribute: str, default: tuple[int, ...] = ()) -> tuple[int, ...]:

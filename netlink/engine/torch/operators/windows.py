@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from math import inf, prod
+from math import prod
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from netlink.engine.torch.operators.table import integers, operator, refuse
+from netlink.engine.torch.operators.table import in_definite_layout, integers, operator, refuse
 from netlink.graph import Node
 
 Sizes = Sequence[int]
@@ -36,6 +36,7 @@ def _channels_last(node: Node) -> bool:
 
 
 @operator("Convolution", "Convolution_v1")
+@in_definite_layout
 def convolution(node: Node, x: Tensor, weights: Tensor, biases: Tensor | None = None) -> Tensor:
     if _channels_last(node):
         refuse(node, "the channels last")
@@ -44,6 +45,7 @@ def convolution(node: Node, x: Tensor, weights: Tensor, biases: Tensor | None = 
 
 
 @operator("Deconvolution")
+@in_definite_layout
 def deconvolution(node: Node, x: Tensor, weights: Tensor, biases: Tensor | None = None) -> Tensor:
     if _channels_last(node):
         refuse(node, "the channels last")
@@ -57,6 +59,7 @@ def deconvolution(node: Node, x: Tensor, weights: Tensor, biases: Tensor | None 
 
 
 @operator("Pooling", "Pooling_v1")
+@in_definite_layout
 def pooling(node: Node, x: Tensor) -> Tensor:
     return _pool(node, x.movedim(-1, 1)).movedim(1, -1) if _channels_last(node) else _pool(node, x)
 
@@ -86,8 +89,8 @@ def _pool(node: Node, x: Tensor) -> Tensor:
             return mean(x, kernel, stride, padding, count_include_pad=counts_padding)
 
     after = [p + o for p, o in zip(padding, overhang, strict=True)]
-    if kind == "max":
-        return maximum(_padded(x, padding, after, -inf), kernel, stride)
+    if kind == "max":  # as in MXNet, a window that lies wholly in the padding gives the least finite number
+        return maximum(_padded(x, padding, after, torch.finfo(x.dtype).min), kernel, stride)
     means = mean(_padded(x, padding, after, 0), kernel, stride)
     if kind == "sum":
         return means * prod(kernel)
@@ -114,12 +117,14 @@ def _padded(x: Tensor, before: Sizes, after: Sizes, value: float) -> Tensor:
 
 
 @operator("_contrib_AdaptiveAvgPooling2D")
+@in_definite_layout
 def adaptive_pooling(node: Node, x: Tensor) -> Tensor:
     sizes = integers(node, "output_size", (1,))
     return functional.adaptive_avg_pool2d(x, (sizes[0], sizes[-1]))
 
 
 @operator("UpSampling")
+@in_definite_layout
 def upsampling(node: Node, *inputs: Tensor) -> Tensor:
     scale, first = node.get("scale"), inputs[0]
     if node.get("sample_type") == "bilinear":
@@ -130,6 +135,7 @@ def upsampling(node: Node, *inputs: Tensor) -> Tensor:
 
 
 @operator("_contrib_BilinearResize2D")
+@in_definite_layout
 def bilinear_resize(node: Node, x: Tensor, like: Tensor | None = None) -> Tensor:
     sizes = [_resized(node, x.shape[2], "height"), _resized(node, x.shape[3], "width")]
     corners = bool(node.get("align_corners", True))
