@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Protocol
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netlink.data.dataset import Dataset
+from netlink.engine.protocol import Block, Feed
 from netlink.graph import Array
 
 _BATCHES_SORTED_TOGETHER = 50
@@ -20,7 +21,7 @@ class Batches(Protocol):
     bounds: list[int]  # batch i of a round has the examples from bounds[i] to bounds[i + 1]
     example_bytes: int
 
-    def feeds(self, round_number: int, start: int, stop: int, dtype: DTypeLike) -> list[dict[str, Array]]:
+    def feeds(self, round_number: int, start: int, stop: int, dtype: DTypeLike) -> Sequence[Feed]:
         """Return the batches from `start` to `stop` of a round."""
 
 
@@ -56,16 +57,14 @@ class ShuffledBatches:
             self._latest = (round_number, order)
         return self._latest[1]
 
-    def feeds(self, round_number: int, start: int, stop: int, dtype: DTypeLike) -> list[dict[str, Array]]:
+    def feeds(self, round_number: int, start: int, stop: int, dtype: DTypeLike) -> Sequence[Feed]:
         order = self.order(round_number)
         bounds = self.bounds[start : stop + 1]
         if self._lengths is not None:
             return [self.dataset.feed(order[a:b], dtype) for a, b in pairwise(bounds)]
         # Taken together, images decode on all cores, and a table pays its cost for each column once.
         whole = self.dataset.feed(order[bounds[0] : bounds[-1]], dtype)
-        return [
-            {name: part[a - bounds[0] : b - bounds[0]] for name, part in whole.items()} for a, b in pairwise(bounds)
-        ]
+        return Block(whole, [bound - bounds[0] for bound in bounds])
 
     def _grouped(self, order: Array, lengths: Array, random: np.random.Generator) -> Array:
         size = self.bounds[1]
@@ -83,7 +82,7 @@ class GeneratedBatches:
         self.example_bytes = example_bytes
         self._generate = generate
 
-    def feeds(self, round_number: int, start: int, stop: int, dtype: DTypeLike) -> list[dict[str, Array]]:
+    def feeds(self, round_number: int, start: int, stop: int, dtype: DTypeLike) -> Sequence[Feed]:
         datasets = (self._generate(b - a) for a, b in pairwise(self.bounds[start : stop + 1]))
         # A feed may point into the function's own arrays, which it is free to fill again.
         return [copy.deepcopy(dataset.feed(np.arange(len(dataset)), dtype)) for dataset in datasets]

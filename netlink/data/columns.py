@@ -26,7 +26,7 @@ class Column(ABC):
 
     @abstractmethod
     def take(self, rows: Array) -> Array:
-        """Return these examples as one array, which may be a read-only view. Sequences are padded at the end with zeros."""
+        """Return these examples as one array, perhaps a read-only view. Sequences end in a padding of zeros."""
 
     @property
     def example_bytes(self) -> int:
@@ -69,7 +69,9 @@ class ArrayColumn(Column):
             part = self.array[rows[0] : rows[-1] + 1]  # no copy, so the user's array must be guarded
             part.flags.writeable = False
             return part
-        return self.array[rows]
+        # `take` is the quicker, but would first copy a whole array that has another layout.
+        flags = self.array.flags
+        return self.array.take(rows, 0) if flags.c_contiguous and flags.aligned else self.array[rows]
 
 
 class SparseColumn(Column):

@@ -95,7 +95,7 @@ def _reduced(array: Any) -> Any:
         return array.__reduce_ex__(5)
     if array.nbytes < _LARGE:
         return np.ndarray, (array.shape, array.dtype.str, bytearray(array.tobytes()))
-    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(np.ascontiguousarray(array)))
+    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(np.ascontiguousarray(array).data))
 
 
 class _Pickler(pickle.Pickler):

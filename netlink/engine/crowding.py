@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 _SECONDS_BETWEEN_LOOKS = 0.05
-_CROWDED, _FREE = 0.3, 0.1  # time spent waiting for a core, over time spent running
+_CROWDED, _FREE = 0.5, 0.2  # time spent waiting for a core, over time spent running
 
 
 class Crowding:

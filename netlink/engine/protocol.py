@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -137,6 +137,22 @@ class Rows:
 
     def __iter__(self) -> Iterator[Array]:
         return (self.order[start:stop] for start, stop in pairwise(self.bounds))
+
+
+@dataclass(frozen=True)
+class Block(Sequence[Feed]):
+    """Batches that lie end to end, which cross to a worker far quicker than each by itself."""
+
+    examples: Feed
+    bounds: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, position: Any) -> Any:
+        position = range(len(self))[position]
+        start, stop = self.bounds[position], self.bounds[position + 1]
+        return {name: column[start:stop] for name, column in self.examples.items()}
 
 
 class Trainer(Protocol):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netlink.engine.protocol import Feed, Rows, TrainingJob
+from netlink.engine.protocol import Block, Feed, Rows, TrainingJob
 from netlink.graph import Array, Graph
 from netlink.graph.rewrites import uses_batch_statistics
 
@@ -61,7 +61,7 @@ class Division(NamedTuple):
 
 
 def batch_sizes(batches: Rows | Sequence[Feed]) -> list[int]:
-    if isinstance(batches, Rows):
+    if isinstance(batches, (Rows, Block)):
         return np.diff(batches.bounds).tolist()
     return [len(next(iter(feed.values()))) for feed in batches]
 

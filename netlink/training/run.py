@@ -50,7 +50,9 @@ class Run:
     def on_cpu(self, start: Snapshot, placement: Placement) -> Net:
         plan = self.plan
         with lease(placement.target, progress=bool(plan.options.progress)) as worker:
-            session = Session(worker, plan.job(start.state), plan.batches(start.history.batch_size))
+            # A copy of the examples pays only if it is read several times.
+            may_hold = plan.options.max_training_rounds not in (1, 2)
+            session = Session(worker, plan.job(start.state), plan.batches(start.history.batch_size), may_hold=may_hold)
             with closing(session):
                 return self.finish(Loop(plan, start, session, InWorker(worker), self.checkpoints), placement)
 

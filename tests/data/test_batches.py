@@ -31,7 +31,7 @@ def test_a_round_has_each_example_once_with_its_own_target(lengths, size, even_t
     inputs = SequenceColumn(np.repeat(rows + 1, lengths), lengths) if varying else ArrayColumn(rows[:, None] + 1)
     bounds = batch_bounds(len(rows), min(size, len(rows)), even_tail=even_tail)
     batches = ShuffledBatches(Dataset({"x": inputs, "y": ArrayColumn(rows)}), bounds, 1)
-    feeds = batches.feeds(0, 0, 1, np.float32)
+    feeds = list(batches.feeds(0, 0, 1, np.float32))
     feeds += batches.feeds(0, 1, len(bounds) - 1, np.float32) if len(bounds) > 2 else []
     assert [len(feed["y"]) for feed in feeds] == np.diff(bounds).tolist()
     assert sorted(np.concatenate([feed["y"] for feed in feeds])) == rows.tolist()

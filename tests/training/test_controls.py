@@ -34,7 +34,7 @@ def test_zero_freezes_arrays_and_moving_statistics(multipliers, frozen):
 
 
 def test_a_bias_learns_beside_frozen_weights():
-    x = np.zeros((16, 1, 3, 3))
+    x = np.zeros((16, 1, 3, 3))  # not vectors, which would go past oneDNN
     for layer, target in ((nl.LinearLayer(1), np.ones((16, 1))), (nl.ConvolutionLayer(1, 3), np.ones((16, 1, 1, 1)))):
         trained = train(
             layer, (x, target), 1, method="SGD", learning_rate=0.1, learning_rate_multipliers={"weights": 0}

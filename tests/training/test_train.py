@@ -68,10 +68,11 @@ def test_streamed_data_trains_as_held_data_does():
     streamed = train(
         nl.NetChain([3, nl.SoftmaxLayer()], input=400_000).with_arrays({"0/weights": weights}),
         (wide, labels),
+        3,
         learning_rate=0.1,
     )
     small = nl.NetChain([3, nl.SoftmaxLayer()], input=4).with_arrays({"0/weights": weights[:, :4]})
-    held = train(small, (x, labels), learning_rate=0.1)
+    held = train(small, (x, labels), 3, learning_rate=0.1)
     np.testing.assert_allclose(streamed.arrays["0/weights"][:, :4], held.arrays["0/weights"], atol=1e-4)
 
 

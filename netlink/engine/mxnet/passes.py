@@ -12,6 +12,7 @@ from netlink.engine.mxnet.arrays import NDArray
 from netlink.engine.mxnet.executor import Executor, Shapes, infer_shapes
 from netlink.engine.mxnet.library import Context, Library
 from netlink.engine.mxnet.queue import Inlet
+from netlink.engine.mxnet.small import with_light_operators
 from netlink.engine.noise import Noise
 from netlink.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
 from netlink.graph.rewrites import with_right_gradients
@@ -43,6 +44,8 @@ class TrainingPass:
         self._noise: dict[str, NDArray] = {}
         self._draws: list[Callable[[int], None]] = []
         graph = with_right_gradients(rewrite(graph, self._noise_as_input))
+        if not library.queued:
+            graph = with_light_operators(graph, self._shapes)
         self.inputs = {name: self._empty(shape) for name, shape in input_shapes.items()}
         self.inlets = {name: Inlet(a).put if library.queued else a.fill for name, a in self.inputs.items()}
         variables = {**arrays, **self.inputs, **self._noise}

@@ -51,9 +51,10 @@ class RecurrentLayer(Layer):
 
     def lower(self, scope: Scope, arrays: Arrays, *inputs: Tensor) -> Value:
         steps = swapped(scope, inputs[0].value, 3)
-        weights = [scope.op("Reshape", arrays[name], shape=(-1,)) for name in ("input_weights", "state_weights")]
-        second_biases = scope.graph.constant(np.zeros(self.gates * self.size, np.float32))
-        packed = scope.op("Concat", *weights, arrays["biases"], second_biases, dim=0, num_args=4)
+        # MXNet joins matrices many times faster than vectors.
+        parts = [scope.op("Reshape", array, shape=(-1, self.size)) for array in arrays.values()]
+        second_biases = scope.graph.constant(np.zeros((self.gates, self.size), np.float32))
+        packed = scope.op("Reshape", scope.op("Concat", *parts, second_biases, dim=0, num_args=4), shape=(-1,))
         column = scope.op("zeros_like", scope.op("slice", steps, begin=(0, 0, 0), end=(1, None, 1)))
         zeros = scope.op("broadcast_axis", column, axis=2, size=self.size)
         states = [zeros] * (2 if self.mode == "lstm" else 1)
