@@ -38,6 +38,7 @@ class Plan:
             prepared.objective, prepared.validation or prepared.training, options.measurements, criterion
         )
         multipliers = array_multipliers(self.net, options.learning_rate_multipliers)
+        multipliers = {name: value * prepared.multipliers.get(name, 1) for name, value in multipliers.items()}
         live = {name: multipliers[name] for name in program.graph.variables if multipliers.get(name)}
         self.multipliers = {name: value for name, value in live.items() if name not in program.graph.statistics}
         if not self.multipliers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,10 @@ from netlink.records import real
 from netlink.training.completion import completed, encoded, read, with_encoders
 from netlink.training.generated import GENERATED_BATCH_SIZE as GENERATED_BATCH_SIZE
 from netlink.training.generated import Generator, check_no_length, checked_length, is_generated
+from netlink.training.methods import SGD
 from netlink.training.objective import Objective, Term, loss_terms, squashing
 from netlink.training.options import Options
-from netlink.training.scales import scale_advice
+from netlink.training.scales import head_start, input_advice
 from netlink.training.tabular import is_table, target_scale
 
 HELD_OUT = 0.15
@@ -42,9 +43,22 @@ class Prepared:
     training: Dataset  # of generated data: its first examples
     validation: Dataset | None
     generate: Callable[[int], Dataset] | None = None
+    multipliers: Mapping[str, float] = field(default_factory=dict)  # of the automatic learning rate, by array
 
 
 def prepare(net: Net, data: Any, options: Options, seed: int) -> Prepared:
+    prepared = _read_and_split(net, data, options, seed)
+    # SGD's steps already grow with the errors, and generated data may differ from rank to rank.
+    if options.learning_rate is not None or isinstance(options.method, SGD) or prepared.generate:
+        return prepared
+    arrays, multipliers = head_start(net, prepared.objective, prepared.training)
+    if not arrays:
+        return prepared
+    objective = prepared.objective.for_net(prepared.objective.net.with_arrays(arrays))
+    return replace(prepared, objective=objective, multipliers=multipliers)
+
+
+def _read_and_split(net: Net, data: Any, options: Options, seed: int) -> Prepared:
     terms = loss_terms(net, options.loss_function)
     if is_generated(data):
         return _from_generator(net, data, terms, options, seed)
@@ -79,9 +93,8 @@ def _fitted(
         encoder = net.encoder(port)
         if isinstance(encoder, TableEncoder) or (encoder and not given.encoder(port)):
             _tell(options, f"{'the input' if len(inputs) == 1 else port} is {_described(encoder)}")
-    if options.progress and not given.arrays:
-        for advice in scale_advice(net, inputs, targets):
-            _tell(options, advice)
+    if options.progress and not given.arrays and (advice := input_advice(net, inputs)):
+        _tell(options, advice)
     objective = Objective(NetInitialize(net, random_seed=seed), terms)
     return objective, encoded(objective, raw, inputs)
 

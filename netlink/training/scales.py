@@ -1,43 +1,69 @@
-"""Advice on numbers too large to learn from well. Arrays are never rescaled unasked, so users must hear of it."""
+"""Numbers far from 1. Arrays are never rescaled unasked, so the last layer adapts to them, and users get advice."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
-from netlink.coders.scalars import ScalarDecoder
 from netlink.data.columns import Column
+from netlink.data.dataset import Dataset
 from netlink.graph import Array
+from netlink.nets.layers.linear import LinearLayer
+from netlink.nets.layers.losses import MeanAbsoluteLossLayer, MeanSquaredLossLayer
 from netlink.nets.net import Net
+from netlink.training.objective import Objective, target_name
 
 _LARGE = 50  # a root mean square; first weights and learning rates are meant for about 1
 _SAMPLED_EXAMPLES = 256
 
 
-def scale_advice(net: Net, inputs: Mapping[str, Column], targets: Mapping[str, Any]) -> Iterator[str]:
-    """For a net of one input and one output, where a linear layer meets the numbers as they are."""
-    if len(inputs) != 1 or len(targets) != 1:
-        return
-    ((port, column),), ((output, values),) = inputs.items(), targets.items()
-    layers = [type(part).__name__ for _, _, part in net.walk() if not part.children]
-    if layers[0] == "LinearLayer" and not net.encoder(port) and len(column.shape) == 1:
-        numbers = column.take(np.linspace(0, len(column) - 1, min(len(column), _SAMPLED_EXAMPLES), dtype=int))
-        if _is_large(numbers):
-            yield (
-                f"the inputs reach {np.abs(numbers).max():.3g}, and nets learn best from numbers near 1. "
-                "Consider input=nl.NetEncoder.standardized()."
-            )
-    if layers[-1] == "LinearLayer" and net.decoder(output) == ScalarDecoder():
-        numbers = net.output[output].column(values, "the targets")
-        numbers = numbers.take(np.arange(len(numbers))).astype(np.float64)
-        if _is_large(numbers):
-            yield (
-                f"the targets reach {np.abs(numbers).max():.3g}, and nets learn numbers near 1 best. "
-                f"Consider output=nl.NetDecoder.scalar({numbers.mean():.6g}, {numbers.std() or 1:.3g})."
-            )
+def input_advice(net: Net, inputs: Mapping[str, Column]) -> str | None:
+    """For a net of one input, where a linear layer meets large numbers as they are."""
+    (port, column), *others = inputs.items()
+    first = next(part for _, _, part in net.walk() if not part.children)
+    if others or not isinstance(first, LinearLayer) or net.encoder(port) or len(column.shape) != 1:
+        return None
+    numbers = column.take(_spread_over(len(column)))
+    if _size(numbers) <= _LARGE:
+        return None
+    return (
+        f"the inputs reach {np.abs(numbers).max():.3g}, and nets learn best from numbers near 1. "
+        "Consider input=nl.NetEncoder.standardized()."
+    )
 
 
-def _is_large(numbers: Array) -> bool:
-    return bool(np.square(numbers, dtype=np.float64).mean(axis=0).max() > _LARGE**2)
+def head_start(given: Net, objective: Objective, training: Dataset) -> tuple[dict[str, Array], dict[str, float]]:
+    """First arrays and learning-rate multipliers for each new, last linear layer whose targets are large.
+
+    Adam moves a number by about the learning rate in a step, so it would take millions of steps to reach a house price.
+    The biases start at the targets' mean instead, and the layer's steps grow with the targets' spread.
+    """
+    net, nodes = objective.net, objective.net.traced.builder.nodes
+    rows = training.rows[_spread_over(len(training))]
+    arrays, multipliers = {}, {}
+    for port, term in objective.terms.items():
+        node, column = nodes[net.traced.outputs[()][port].value.node], training.columns.get(target_name(port))
+        is_distance = isinstance(term.loss, (MeanSquaredLossLayer, MeanAbsoluteLossLayer))
+        if not is_distance or column is None or node.op != "FullyConnected" or len(node.inputs) != 3:
+            continue
+        weights, biases = (nodes[value.node].name for value in node.inputs[1:])
+        if not {weights, biases} <= net.arrays.keys() - given.arrays.keys():
+            continue
+        targets = column.take(rows).reshape(len(rows), -1).astype(np.float64)
+        if targets.shape[1:] == net.arrays[biases].shape and _size(targets) > _LARGE:
+            plain = [training.columns[name] for name in net.input_ports if not net.encoder(name)]
+            inputs = max((_size(each.take(rows[:: 1 + len(rows) // 32])) for each in plain), default=1)
+            spread = _size(targets - targets.mean(axis=0))
+            arrays[biases] = targets.mean(axis=0)
+            multipliers.update({biases: max(1, spread), weights: max(1, spread / max(1, inputs))})
+    return arrays, multipliers
+
+
+def _size(numbers: Array) -> float:
+    """The largest root mean square over the examples."""
+    return float(np.sqrt(np.square(numbers, dtype=np.float64).mean(axis=0).max()))
+
+
+def _spread_over(count: int) -> Array:
+    return np.linspace(0, count - 1, min(count, _SAMPLED_EXAMPLES), dtype=int)
