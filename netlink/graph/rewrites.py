@@ -10,7 +10,7 @@ import numpy as np
 from netlink.graph.builder import GraphBuilder, rewrite
 from netlink.graph.graph import BATCH_NORMS, Array, Graph, Node, Value
 
-_READ_ONLY_A_SHAPE = {"reshape_like", "zeros_like", "ones_like"}  # of their last input
+READ_ONLY_A_SHAPE = {"reshape_like", "zeros_like", "ones_like"}  # of their last input
 
 
 def freeze_statistics(graph: Graph, frozen: Container[str]) -> Graph:
@@ -51,10 +51,10 @@ def pool_before_ramp(graph: Graph) -> Graph:
 
 def with_right_gradients(graph: Graph) -> Graph:
     """Replace the operators whose gradients MXNet gets wrong."""
-    shape_uses = Counter(node.inputs[-1].node for node in graph.nodes if node.op in _READ_ONLY_A_SHAPE)
+    shape_uses = Counter(node.inputs[-1].node for node in graph.nodes if node.op in READ_ONLY_A_SHAPE)
 
     def rule(builder: GraphBuilder, node: Node, position: int) -> Value | None:
-        if node.op in _READ_ONLY_A_SHAPE:
+        if node.op in READ_ONLY_A_SHAPE:
             # MXNet skips an operator whose numbers nothing reads, yet runs its backward pass, on unset memory.
             source, (*others, model) = graph.nodes[position].inputs[-1].node, node.inputs
             if graph.nodes[source].inputs and shape_uses[source] == graph.uses[source]:
@@ -63,6 +63,8 @@ def with_right_gradients(graph: Graph) -> Graph:
             axis = node.get("axis", 0)
             last = builder.op("slice_axis", node.inputs[0], axis=axis, begin=-1, end="None")
             return builder.op("squeeze", last, name=node.name, axis=axis)
+        if node.op in ("max", "min", "max_axis", "min_axis"):
+            return _extreme(builder, node)
         if node.op in ("prod", "nanprod"):
             return _product(builder, node)
         if node.op == "LeakyReLU" and node.get("act_type") == "prelu":
@@ -83,6 +85,16 @@ def _parametric_ramp(builder: GraphBuilder, node: Node) -> Value:
     op, (x, slopes) = builder.op, node.inputs
     negated = builder.add(node._replace(inputs=(op("negative", op("ones_like", x)), slopes)))
     return op("elemwise_sub", op("relu", x), op("elemwise_mul", op("_minimum_scalar", x, scalar=0), negated))
+
+
+def _extreme(builder: GraphBuilder, node: Node) -> Value:
+    """MXNet gives each of several equal extremes the whole gradient, which is too much if they are copies of one."""
+    op, (x,) = builder.op, node.inputs
+    keeping = node._replace(attrs={**node.attrs, "keepdims": "True"})
+    is_extreme = op("broadcast_equal", x, builder.add(keeping))
+    counts = builder.add(keeping._replace(op="sum", inputs=(is_extreme,)))
+    shares = op("broadcast_div", op("where", is_extreme, x, op("zeros_like", x)), counts)
+    return builder.add(node._replace(op="sum", inputs=(shares,)))
 
 
 def _product(builder: GraphBuilder, node: Node) -> Value:

@@ -27,14 +27,12 @@ VOLUME, IMAGE = (2, 3, 2, 3, 2), (2, 3, 4, 5)
 CHAINS = {
     "prelu": (IMAGE, [convolution(5, 3), ("LeakyReLU", {"act_type": "prelu"}, (5,))]),
     "softmax of blocks": (IMAGE, [convolution(32, 3), SOFTMAX, convolution(16, 32)]),
-    "softmax of depthwise blocks": ((3, 8, 5, 6), [convolution(8, 8, groups=8), SOFTMAX]),
     "sequence normalized": ((3, 16, 5), [convolution(16, 16, 1), batch_norm(16), convolution(16, 16, 1)]),
     "volume normalized": (VOLUME, [convolution(16, 3, 3), ("_plus_scalar", {"scalar": 2}), batch_norm(16)]),
     "last axis normalized": (IMAGE, [convolution(16, 3), batch_norm(5, axis=-1)]),
-    "normalized and pooled": (
-        (2, 16, 5),
-        [batch_norm(16), ("Pooling", {"kernel": (1,), "global_pool": True})],
-    ),
+    "normalized and pooled": ((3, 16, 6, 7), [batch_norm(7, -1), ("Pooling", {"kernel": (1, 1), "global_pool": 1})]),
+    "greatest of copies": (IMAGE, [("Pooling", {"kernel": (3, 3), "pad": (1, 1)}), ("max", {"axis": (2, 3)})]),
+    "least of copies": (IMAGE, [("repeat", {"repeats": 3, "axis": 1}), ("min", {"axis": 1, "keepdims": True})]),
     "normalized and turned": ((2, 8, 2, 1), [batch_norm(8), SWAP]),
     "turned and convolved": ((3, 1, 2, 6), [SWAP, convolution(2, 6, groups=2)]),
 }
@@ -85,14 +83,14 @@ def test_chains(engine, name):
     builder, y, arrays = graph_of(*CHAINS[name])
     graph, target = with_loss(builder, y, arrays), TARGETS[engine]
     assert_right_gradients(target, graph, arrays)
-    outputs = builder.build({"y": y})
-    assert_evaluates_alike(target, outputs, arrays)
+    assert_evaluates_alike(target, builder.build({"y": y}), arrays)
 
 
 def assert_evaluates_alike(target, graph, arrays):
     feed, weights = {"x": arrays["x"]}, {name: array for name, array in arrays.items() if name != "x"}
-    (exact,) = evaluate(Target(), Program(graph, weights, "Real64"), feed)
-    np.testing.assert_allclose(evaluate(target, Program(graph, weights), feed)[0], exact, atol=1e-5)
+    exact = evaluate(Target(), Program(graph, weights, "Real64"), feed)
+    for actual, expected in zip(evaluate(target, Program(graph, weights), feed), exact, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("beta", [0.5, 0.75])
@@ -109,3 +107,17 @@ def test_a_node_that_is_read_for_its_shape_alone(reader):
     op, x = builder.op, builder.op("tanh", builder.variable("x"))
     y = op(reader, x, model) if reader == "reshape_like" else op("elemwise_add", x, op(reader, model))
     assert_right_gradients(Target(), with_loss(builder, y, arrays), arrays)
+
+
+def test_a_softmax_of_blocks_that_have_another_reader():
+    builder, x, arrays = graph_of((3, 8, 5, 6), [convolution(8, 8, groups=8)])
+    outputs = {"softmax": builder.op("softmax", x), "square": builder.op("square", x)}
+    assert_evaluates_alike(Target(), builder.build(outputs), arrays)
+
+
+def test_a_shape_is_taken_from_memory_that_a_convolution_has_reused():
+    builder, y, arrays = graph_of((8, 16, 7, 17), [("transpose", {"axes": (0, 2, 1, 3)}), batch_norm(7)])
+    arrays["w"] = np.random.default_rng(1).standard_normal((32, 7, 1, 3)) / 8
+    wide = builder.op("Convolution", y, builder.variable("w"), kernel=(1, 3), pad=(0, 1), num_filter=32, no_bias=True)
+    graph = builder.build({"wide": wide, "y": builder.op("reshape_like", y, builder.nodes[y.node].inputs[0])})
+    assert_evaluates_alike(Target(), graph, arrays)

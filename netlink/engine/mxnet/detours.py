@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
 from netlink.graph.graph import BATCH_NORMS, VARIABLE
+from netlink.graph.rewrites import READ_ONLY_A_SHAPE
 
 _BLOCKING = {"Convolution", "Deconvolution"}
 _REORDERING_UP_TO_4D = {"Reshape", "reshape", "Flatten", "flatten", "expand_dims"}  # in the forward pass alone
@@ -28,6 +29,11 @@ def around_faults(graph: Graph) -> Graph:
         if blocked and node.op == "slice" and _cuts_channels(node):
             # oneDNN's slice fails or crashes where it cuts through a block of channels.
             return builder.add(node._replace(inputs=(_plain_copy(builder, node.inputs[0]),)))
+        if blocked and node.op in READ_ONLY_A_SHAPE and builder.nodes[node.inputs[-1].node].op != VARIABLE:
+            # The memory of an input that nothing reads any more may by now hold a blocked array of another size.
+            node = node._replace(inputs=(*node.inputs[:-1], builder.op("logical_not", node.inputs[-1])))
+            if node.op not in _VIEWS:
+                return builder.add(node)
         rank = blocked.get(position) or blocked_gradient.get(position)
         reshapes_inside = node.op in BATCH_NORMS and rank and (rank, node.get("axis", 1)) != (4, 1)
         if node.op not in _PLAIN_ONLY and not reshapes_inside:

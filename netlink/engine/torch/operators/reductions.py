@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from netlink.engine.torch.operators.table import Operator, dtype_of, integers, operator, refuse, with_gradient
+from netlink.engine.torch.operators.table import Operator, dtype_of, integers, operator, refuse
 from netlink.graph import Node
 
 
@@ -58,9 +58,7 @@ def product(node: Node, x: Tensor, axes: list[int]) -> Tensor:
 
 @_reduction("max", "max_axis", "min", "min_axis")
 def extreme(node: Node, x: Tensor, axes: list[int]) -> Tensor:
-    y = (torch.amax if node.op.startswith("max") else torch.amin)(x, axes, keepdim=True)
-    # Each of several equal extremes has the whole gradient, where PyTorch would share it out.
-    return with_gradient(y, x.masked_fill(x != y, 0).sum(axes, keepdim=True)) if y.requires_grad else y
+    return (torch.amax if node.op.startswith("max") else torch.amin)(x, axes, keepdim=True)
 
 
 @_reduction("norm")
