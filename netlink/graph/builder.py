@@ -20,11 +20,15 @@ class GraphBuilder:
     """
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
-        """`reserved` are names of variables still to come, which no operator or constant may take first."""
+        """`reserved` are names of nodes still to come, which no operator or constant may take first."""
         self.nodes: list[Node] = []
         self._constants: dict[str, Array] = {}
         self._variables: dict[str, Value] = {}
         self._names = set(reserved)
+
+    def release(self, name: str) -> None:
+        """Let an operator take a reserved name."""
+        self._names.discard(name)
 
     def variable(self, name: str) -> Value:
         """Return the variable of this name, which is made once."""
@@ -69,9 +73,9 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     """Copy a graph, offering each operator node to `rule(builder, node, position in graph)`.
 
     The node's inputs are already values of the builder. The rule returns the value that stands for the node's first
-    output, or None to keep the node.
+    output, or None to keep the node. What it adds never takes another node's name, by which shapes are looked up.
     """
-    builder = GraphBuilder(graph.variables)
+    builder = GraphBuilder(node.name for node in graph.nodes)
     copies: list[Value] = []
 
     def moved(value: Value) -> Value:
@@ -80,6 +84,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     for position, node in enumerate(graph.nodes):
         if node.op != VARIABLE:
             node = node._replace(inputs=tuple(map(moved, node.inputs)))
+            builder.release(node.name)
             copies.append(rule(builder, node, position) or builder.add(node))
         elif node.name in graph.constants:
             copies.append(builder.constant(graph.constants[node.name], node.name))

@@ -86,3 +86,10 @@ def test_the_last_step_has_the_right_gradient_with_no_lengths():
     last, gradients = engines.ask(engines.Target(), "gradients", program, {"x": x}, ["x"])
     np.testing.assert_allclose(last, x[:, -1], rtol=1e-6)
     assert gradients["x"][..., 0].tolist() == [[0, 0, 1]] * 2
+
+
+def test_a_new_node_never_takes_the_name_of_a_later_one():
+    builder = GraphBuilder()
+    graph = builder.build({"y": builder.op("sum", builder.op("tanh", builder.variable("x")), axis=1)})
+    changed = rewrite(graph, lambda new, node, _: new.op("sum", *node.inputs, axis=2) if node.op == "tanh" else None)
+    assert [node.name == graph.nodes[-1].name for node in changed.nodes] == [False, False, True]
