@@ -107,3 +107,10 @@ def test_a_progress_function_sees_each_round_and_may_stop(stop):
     trained = train(classifier(), blobs(), 10, progress_function=watch)
     assert (trained.training.stop_reason, len(nets)) == ("progress_function", 3)
     assert nets[0] != nets[2] == trained
+
+
+def test_statistics_move_behind_frozen_scaling_and_biases():
+    x = np.full((16, 2), 4.0)
+    net = nl.NetChain([nl.BatchNormalizationLayer(momentum=0.5), 2])
+    trained = train(net, (x, x), 1, learning_rate_multipliers={"0/scaling": 0, "0/biases": 0})
+    assert trained.arrays["0/moving_mean"] == pytest.approx([2, 2])

@@ -93,6 +93,8 @@ def _siblings(graph: Graph, wanted: Mapping[str, NDArray]) -> set[str]:
     found = set()
     for node in graph.nodes:
         names = {graph.nodes[value.node].name for value in node.inputs[1:]}
-        if node.op in _JOINT_GRADIENTS and not names.isdisjoint(wanted):
+        # Moving statistics are updated in the backward pass, so a normalization that keeps them must have one.
+        keeps_statistics = node.op == "BatchNorm" and not node.get("use_global_stats")
+        if keeps_statistics or (node.op in _JOINT_GRADIENTS and not names.isdisjoint(wanted)):
             found |= names
     return found.intersection(graph.variables) - graph.statistics - wanted.keys()

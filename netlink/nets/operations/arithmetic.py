@@ -105,14 +105,8 @@ def reduced(scope: Scope, name: str, x: Tensor, axes: Sequence[int] | None = Non
         value = scope.op(op, x.value, axis=chosen, keepdims=keep or None)
         return x._replace(value=value, shape=shape, lengths=None if lengths else x.lengths)
 
-    if lengths is not None or name == "prod":
+    if lengths is not None:
         x = filled(scope, x, REDUCTIONS[name])
-    if name == "prod":
-        # MXNet's slope is the product divided by each factor, which is NaN at a zero.
-        is_zero = binary(scope, "equal", x, 0)
-        zeros, the_zero = over_axes("sum", is_zero), over_axes("sum", binary(scope, "multiply", x, is_zero))
-        factor = where(scope, binary(scope, "equal", zeros, 1), the_zero, binary(scope, "equal", zeros, 0))
-        return binary(scope, "multiply", over_axes("prod", binary(scope, "add", x, is_zero)), factor)
     if name == "mean" and lengths is not None:
         counts = binary(scope, "multiply", Tensor(lengths, ()), prod(x.sizes[axis - 1] for axis in chosen[1:]))
         return binary(scope, "divide", over_axes("sum", x), counts)
