@@ -87,7 +87,7 @@ class ArrayGroup:
 
 def _is_faster_in_numpy(size: int) -> bool:
     """adam_update takes one number at a time on every core. NumPy takes whole vectors, on one."""
-    return size <= _BLOCK or thread_count() == 1
+    return size <= _BLOCK or thread_count() == 1 or (thread_count() == 2 and size <= 16 * _BLOCK)
 
 
 def _blocks(*arrays: NDArray) -> list[tuple[Array, ...]]:
