@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import prod
 from typing import NamedTuple
 
 from netlink.engine.mxnet.arrays import NDArray
@@ -10,6 +11,7 @@ from netlink.engine.mxnet.card_graph import card_graph
 from netlink.engine.mxnet.executor import Bindings, Executor, Shapes, infer_shapes
 from netlink.engine.mxnet.fusion import fused_json, streamlined
 from netlink.engine.mxnet.library import CPU, Context, Library
+from netlink.engine.mxnet.small import with_light_operators
 from netlink.engine.mxnet.tuning import for_evaluation, tuned
 from netlink.engine.protocol import Feed, Program
 from netlink.graph import Array
@@ -32,8 +34,7 @@ class MXNetEvaluator:
         self._context = context
         self._dtype = program.dtype
         self._graph = program.graph
-        sizes = {name: array.size for name, array in program.values.items()}
-        self._symbol = fused_json(self._graph, sizes) if is_onednn else self._graph.to_json()
+        self._is_onednn = is_onednn
         self._inputs = program.inputs
         self._arrays = {
             name: NDArray.holding(library, context, array, self._dtype) for name, array in program.values.items()
@@ -49,7 +50,10 @@ class MXNetEvaluator:
 
     def _bind(self, shapes: Shapes, latest: _Binding | None) -> _Binding:
         library, context = self._library, self._context
-        infer_shapes(library, self._graph, {**shapes, **{name: array.shape for name, array in self._arrays.items()}})
+        arrays = {name: array.shape for name, array in self._arrays.items()}
+        inferred = infer_shapes(library, self._graph, {**shapes, **arrays})
+        sizes = {name: prod(shape) for name, shape in arrays.items()}
+        symbol = fused_json(with_light_operators(self._graph, inferred), sizes) if self._is_onednn else self._graph
         inputs = {name: NDArray.empty(library, context, shape, self._dtype) for name, shape in shapes.items()}
         sharing = latest.executor if latest else None
-        return _Binding(Executor(library, context, self._symbol, {**self._arrays, **inputs}, {}, sharing), inputs)
+        return _Binding(Executor(library, context, symbol, {**self._arrays, **inputs}, {}, sharing), inputs)

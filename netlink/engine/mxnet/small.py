@@ -27,7 +27,7 @@ def with_light_operators(graph: Graph, shapes: Shapes) -> Graph:
             return None
         if node.op == "Activation" and node.get("act_type") == "relu":
             return builder.op("relu", *node.inputs)
-        if node.op == "log_softmax" and node.get("temperature") is None:
+        if node.op in ("softmax", "log_softmax") and node.get("temperature") is None:
             # oneDNN knows no temperature, so naming one keeps it out.
             return builder.add(node._replace(attrs={**node.attrs, "temperature": "1"}))
         return None
