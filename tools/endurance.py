@@ -42,7 +42,7 @@ def life():
         layers = [nl.ConvolutionLayer(channels, 3), nl.BatchNormalizationLayer(), nl.Ramp, 3, nl.SoftmaxLayer()]
         data = (RANDOM.normal(size=(examples, 1, side, side)), np.arange(examples) % 3)
         nl.NetTrain(nl.NetChain(layers), data, max_training_rounds=1, validation_set=0.2, progress=False)
-        if count % 100 == 0:
+        if count % 100 == 99:  # just before the worker is replaced, when it is largest
             report(f"{count} trainings")
     recurrent = nl.NetInitialize(nl.NetChain([nl.GatedRecurrentLayer(4), nl.SequenceLastLayer()], input=("Varying", 2)))
     dense = nl.NetInitialize(nl.NetChain([16, nl.Ramp, 3], input=5))

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 from click.testing import CliRunner
 
@@ -17,3 +19,11 @@ def test_an_error_is_a_message_and_a_status():
     assert result.exit_code == 1
     assert "TPU" in result.output
     assert isinstance(result.exception, SystemExit)
+
+
+def test_a_warning_is_a_plain_message(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    done = subprocess.run([sys.executable, "-m", "netlink", "demo", "--device", "GPU"], capture_output=True, text=True)
+    assert done.returncode == 0
+    assert "Warning: The GPU cannot be used" in done.stderr
+    assert ".py:" not in done.stderr
