@@ -28,10 +28,11 @@ class Installed(NamedTuple):
 
 def ensure(paclets: Sequence[Paclet], location: Location = None, *, progress: bool = True) -> list[Installed]:
     """Install those of the paclets that have no intact copy."""
-    folders = {paclet: integrity.locate(paclet)[0] for paclet in paclets}
+    located = {paclet: integrity.locate(paclet) for paclet in paclets}
+    folders = {paclet: folder for paclet, (folder, _) in located.items()}
     fetched: dict[Paclet, Path] = {}
     if absent := [paclet for paclet in paclets if folders[paclet] is None]:
-        problems = [problem for paclet in absent for problem in integrity.locate(paclet)[1]]
+        problems = [problem for paclet in absent for problem in located[paclet][1]]
         for problem in problems:
             say(problem, progress)
         doing = f"install {', '.join(paclet.name for paclet in absent)}"
