@@ -18,15 +18,11 @@ import time
 from functools import partial
 
 import numpy as np
-from workloads import RAMP, WORKLOADS, Workload, netlink_net, torch_module
+from workloads import RAMP, WORKLOADS, Workload, netlink_net, normalized, torch_module
 
 
 def resnet_50():
     """Its first pooling has the 2 x 2 window of the other workloads, with the usual stride and size of result."""
-
-    def normalized(channels, kernel, stride=1):
-        return [("bare convolution", channels, kernel, stride, kernel // 2), ("norm",)]
-
     layers = [*normalized(64, 7, 2), RAMP, ("pool",)]
     for width, count in ((64, 3), (128, 4), (256, 6), (512, 3)):
         for block in range(count):

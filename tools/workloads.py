@@ -32,13 +32,13 @@ def _dense(*sizes):
     return [layer for size in sizes for layer in (("linear", size), RAMP)][:-1]
 
 
-def _normalized(channels, kernel=3, stride=1):
+def normalized(channels, kernel=3, stride=1):
     return [("bare convolution", channels, kernel, stride, kernel // 2), ("norm",)]
 
 
 def _block(channels, stride):
-    body = [*_normalized(channels, 3, stride), RAMP, *_normalized(channels)]
-    return [("residual", body, _normalized(channels, 1, stride) if stride > 1 else []), RAMP]
+    body = [*normalized(channels, 3, stride), RAMP, *normalized(channels)]
+    return [("residual", body, normalized(channels, 1, stride) if stride > 1 else []), RAMP]
 
 
 def _pooled(channels, kernel, padding=0):
@@ -46,7 +46,7 @@ def _pooled(channels, kernel, padding=0):
 
 
 _STAGES = [(16, 1), (16, 1), (16, 1), (32, 2), (32, 1), (32, 1), (64, 2), (64, 1), (64, 1)]
-_RESNET_20 = [*_normalized(16), RAMP, *(layer for stage in _STAGES for layer in _block(*stage)), ("mean",), *_dense(10)]
+_RESNET_20 = [*normalized(16), RAMP, *(layer for stage in _STAGES for layer in _block(*stage)), ("mean",), *_dense(10)]
 
 WORKLOADS = {
     "tiny": Workload(_dense(2, 10), (150,), 32, 3000),
