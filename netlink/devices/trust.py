@@ -111,10 +111,15 @@ def condemned(worker: Worker, card: Card, mistake: str) -> Fault:
     return Fault(wrong_result(card, mistake))
 
 
-@contextmanager
-def explaining_a_wait(card: Card, progress: bool) -> Iterator[None]:
+def explaining_a_wait(card: Card, progress: bool) -> AbstractContextManager[None]:
     message = f"waiting for {card} to load and compile its kernels; the first time, that can take minutes"
-    timer = threading.Timer(_SECONDS_OF_SILENCE, say, [message, progress])
+    return saying_after(_SECONDS_OF_SILENCE, message, progress)
+
+
+@contextmanager
+def saying_after(seconds: float, message: str, progress: bool = True) -> Iterator[None]:
+    """Say the message if the block takes that long."""
+    timer = threading.Timer(seconds, say, [message, progress])
     timer.daemon = True
     timer.start()
     try:

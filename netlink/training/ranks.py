@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
@@ -20,7 +19,6 @@ from netlink.engine.protocol import Meeting, RankLost
 from netlink.errors import EngineError, OptionError
 from netlink.graph import Array
 from netlink.nets.net import Net
-from netlink.resources.transfer import say
 from netlink.training.loop import Guard, Loop
 from netlink.training.options import Options
 from netlink.training.rank_session import RankSession
@@ -122,13 +120,8 @@ def _walk_out(team: Ranks, failure: str) -> None:
 
 def _met(worker: Worker, meeting: Meeting) -> Ranks:
     words = f"rank {meeting.rank} is waiting for the others: each of the {meeting.size} must call NetTrain"
-    timer = threading.Timer(_SECONDS_BEFORE_A_WORD, say, [words, True])
-    timer.daemon = True
-    timer.start()
-    try:
+    with trust.saying_after(_SECONDS_BEFORE_A_WORD, words):
         return Ranks(worker, meeting)
-    finally:
-        timer.cancel()
 
 
 def _lost(error: BaseException | None) -> str:
