@@ -19,7 +19,8 @@ from netlink.nets import evaluation
 from netlink.nets.net import Net
 from netlink.training.checkpoints import Checkpoints
 from netlink.training.history import Snapshot
-from netlink.training.measurements import direction, measure
+from netlink.training.measurement_names import direction
+from netlink.training.measurements import measure
 from netlink.training.plan import Plan
 from netlink.training.progress import Display, RoundReport
 from netlink.training.results import StopReason

@@ -23,10 +23,7 @@ from netlink.records import brief, whole
 from netlink.training.comparisons import Comparison, comparisons
 from netlink.training.completion import completed, encoded, read
 from netlink.training.generated import GENERATED_BATCH_SIZE, Generator, check_no_length, checked_length, is_generated
-from netlink.training.measurement_names import OF_CLASSES, averaging_name, is_several, parsed
-from netlink.training.measurement_names import direction as direction
-from netlink.training.measurement_names import measurement_name as measurement_name
-from netlink.training.measurement_names import measurement_names as measurement_names
+from netlink.training.measurement_names import OF_CLASSES, averaging_name, is_several, measurement_names, parsed
 from netlink.training.objective import AUTOMATIC, Objective, Term, loss_terms, squashing
 
 _NUMBERS_PER_PART = 4 << 20  # of the outputs that are held at once

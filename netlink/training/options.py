@@ -12,7 +12,7 @@ from netlink.engine import Precision
 from netlink.errors import OptionError
 from netlink.nets.evaluation import PRECISIONS
 from netlink.records import brief, check_function, one_of, real, whole
-from netlink.training.measurements import measurement_names
+from netlink.training.measurement_names import measurement_names
 from netlink.training.methods import Method, as_method
 from netlink.training.stopping import StoppingCriterion, as_criterion
 

@@ -14,10 +14,11 @@ from netlink.graph import Array
 from netlink.graph.rewrites import freeze_statistics, uses_batch_statistics
 from netlink.nets.evaluation import check_dataset
 from netlink.records import real
+from netlink.training.generated import GENERATED_BATCH_SIZE
 from netlink.training.measurements import check_measurements
 from netlink.training.multipliers import array_multipliers
 from netlink.training.options import Options
-from netlink.training.preparation import GENERATED_BATCH_SIZE, Prepared
+from netlink.training.preparation import Prepared
 
 _NUMBERS_PER_BATCH = 1 << 28  # of all activations together; with their gradients, about 2 GB
 _WIDE_FAN_IN = 300  # from here on, a layer takes a method's lowest automatic rate

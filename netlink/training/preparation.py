@@ -23,8 +23,7 @@ from netlink.nets.layers.losses import CrossEntropyLossLayer
 from netlink.nets.net import Net
 from netlink.records import real
 from netlink.training.completion import completed, encoded, read, with_encoders
-from netlink.training.generated import GENERATED_BATCH_SIZE as GENERATED_BATCH_SIZE
-from netlink.training.generated import Generator, check_no_length, checked_length, is_generated
+from netlink.training.generated import GENERATED_BATCH_SIZE, Generator, check_no_length, checked_length, is_generated
 from netlink.training.methods import SGD
 from netlink.training.objective import Objective, Term, loss_terms, squashing
 from netlink.training.options import Options

@@ -8,7 +8,7 @@ from typing import Any
 
 from netlink.errors import OptionError
 from netlink.records import Record, brief, one_of, real, whole
-from netlink.training.measurements import direction, measurement_name
+from netlink.training.measurement_names import direction, measurement_name
 
 # A small dataset makes short rounds, so the automatic patience is also counted in steps.
 _PATIENT_ROUNDS = 5
