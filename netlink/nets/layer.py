@@ -82,7 +82,7 @@ class Layer(Net):
         return None
 
     def apply(self, scope: Scope, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        tensors, label = list(inputs.values()), scope.label(self)
+        tensors, label = list(inputs.values()), scope.who
         if any(tensor.shape is None for tensor in tensors):
             return {self.output_ports[0]: self._without_shape(scope, tensors)._replace(source=label)}
         shapes = [tensor.sizes for tensor in tensors]

@@ -184,7 +184,7 @@ class Net(Operable, Record, ABC):
             needed, tensor = _shape_of(declared), inputs[port]
             if needed is not None and tensor.shape is not None and not fits(needed, tensor.shape):
                 advice = "That need is its `input=`: change it, or the layer before."
-                raise misfit(scope.label(self), [tensor], describe(needed), advice)
+                raise misfit(scope.who, [tensor], describe(needed), advice)
         return inputs
 
     def check_outputs(self, scope: Scope, outputs: Mapping[str, Tensor]) -> None:
@@ -198,7 +198,7 @@ class Net(Operable, Record, ABC):
                 needs = None if fits(declared, shape) else describe(declared)
             if needs:
                 raise ShapeError(
-                    f'The output "{port}" of {scope.label(self)} cannot come from {outputs[port].source}.\n'
+                    f'The output "{port}" of {scope.who} cannot come from {outputs[port].source}.\n'
                     f"  needs: {needs}\n  got:   {describe(shape)}\nChange the size of the last layer, or `output=`."
                 )
 

@@ -63,7 +63,7 @@ class LinearLayer(Layer):
     def apply(self, scope: Scope, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if self.size is not None:
             return super().apply(scope, inputs)
-        label, value = scope.label(self), scope.op("pending")
+        label, value = scope.who, scope.op("pending")
         scope.trace.pending.append(f"Layer {label} has no size. Give it one, or make it the last and train the net.")
         scope.trace.unsized[value] = scope.path
         return {"Output": Tensor(value, None, source=label)}
