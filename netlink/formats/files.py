@@ -65,7 +65,7 @@ def export(
     else:
         from netlink.formats.onnx import export_onnx
 
-        export_onnx(net, path, input=input)
+        export_onnx(net if input is None else net.changed(input=input), path)
 
 
 def _as_path(given: Any) -> Path:

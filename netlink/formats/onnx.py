@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from netlink import engine
 from netlink.data.dataset import lengths_name
@@ -23,13 +21,12 @@ from netlink.nets.imported.fitting import fit
 _MAX_BYTES = 2000 << 20  # of arrays; an ONNX file is one protocol buffer, of under 2 GiB
 
 
-def export_onnx(net: Net, path: str | os.PathLike[str], input: Any = None) -> None:
+def export_onnx(net: Net, path: Path) -> None:
     """The file takes a batch of any size of what the encoders give, under the ports' names, and has no decoders."""
     if missing := [name for name in ("torch", "onnx", "onnxscript") if find_spec(name) is None]:
         raise ResourceError(
             f'ONNX export needs {", ".join(missing)}. Run: pip install "torch>=2.9" "onnx>=1.16" "onnxscript>=0.5"'
         )
-    net = net if input is None else net.changed(input=input)
     if isinstance(net, ImportedNet) and _takes_many_sizes(net):
         inputs = [_described(net, port, variable) for port, variable in net.symbol.inputs.items()]
         try:
@@ -41,7 +38,7 @@ def export_onnx(net: Net, path: str | os.PathLike[str], input: Any = None) -> No
             ) from error
     else:
         content = _file(_after_encoders(net), [_described(net, port, port) for port in net.input_ports])
-    write_atomically(Path(path).expanduser(), content)
+    write_atomically(path, content)
 
 
 def _file(program: Program, inputs: list[OnnxInput]) -> bytes:
