@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from netlink.engine.cores import control_groups
 from netlink.graph import Array
 
 _ASSUMED_BYTES = 8 << 30  # where the system does not say
@@ -45,10 +46,8 @@ def read_ahead(array: Array, rows: Array) -> None:
 def group_limits(root: Path, membership: str) -> list[int]:
     """The memory limits of the control groups named in `membership` and of their parents."""
     limits = []
-    for line in membership.splitlines():
-        group = Path(line.split(":", 2)[2].lstrip("/"))
-        for part in (group, *group.parents):
-            for file in map(Path, _LIMIT_FILES):
-                with suppress(OSError, ValueError):  # a group with no limit has no such file, or says "max"
-                    limits.append(int((root / file.parent / part / file.name).read_text()))
+    for _, group in control_groups(membership):
+        for file in map(Path, _LIMIT_FILES):
+            with suppress(OSError, ValueError):  # a group with no limit has no such file, or says "max"
+                limits.append(int((root / file.parent / group / file.name).read_text()))
     return limits

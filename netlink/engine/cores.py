@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -44,14 +45,21 @@ def _physical_cores() -> int:
 def cgroup_limit(root: Path, membership: str) -> int | None:
     """The tightest CPU quota, in whole cores, of the control groups named in `membership` and of their parents."""
     limits = []
-    for line in membership.splitlines():
-        _, controllers, group = line.split(":", 2)
+    for controllers, group in control_groups(membership):
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        for part in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-            # A group with no quota has no such file, or says "max" or -1.
-            with suppress(OSError, ValueError):
-                text = " ".join((root / controllers / part / name).read_text() for name in files)
-                quota, period = map(int, text.split())
-                if quota > 0:
-                    limits.append(max(1, quota // period))
+        # A group with no quota has no such file, or says "max" or -1.
+        with suppress(OSError, ValueError):
+            text = " ".join((root / controllers / group / name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                limits.append(max(1, quota // period))
     return min(limits, default=None)
+
+
+def control_groups(membership: str) -> Iterator[tuple[str, Path]]:
+    """Each group that the text of /proc/self/cgroup names, and each of its parents, with its controllers."""
+    for line in membership.splitlines():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for part in (group, *group.parents):
+            yield controllers, part
