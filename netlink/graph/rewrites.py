@@ -35,6 +35,12 @@ def uses_batch_statistics(graph: Graph) -> bool:
     return any(node.op in BATCH_NORMS and not node.get("use_global_stats", False) for node in graph.nodes)
 
 
+def computed_in(builder: GraphBuilder, node: Node, dtype: str) -> Value:
+    """Add a node of a 32-bit graph so that it alone computes in another type."""
+    inputs = tuple(builder.op("Cast", value, dtype=dtype) for value in node.inputs)
+    return builder.op("Cast", builder.add(node._replace(inputs=inputs)), dtype="float32")
+
+
 def pool_before_ramp(graph: Graph) -> Graph:
     """Swap ReLU and a maximum pooling after it: the result is the same, and the ReLU has fewer numbers to visit."""
 

@@ -6,13 +6,13 @@ from netlink.engine.mxnet.library import CPU, Context
 from netlink.engine.mxnet.tuning import tuned
 from netlink.engine.protocol import Program
 from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
-from netlink.graph.rewrites import pool_before_ramp
+from netlink.graph.rewrites import computed_in, pool_before_ramp
 
 _PRODUCTS = {"FullyConnected", "Convolution", "Deconvolution"}
 
 
-def graph_for(context: Context, program: Program) -> Graph:
-    return tuned(program) if context.kind == CPU.kind else card_graph(program)
+def graph_for(context: Context, program: Program, *, training: bool = True) -> Graph:
+    return tuned(program, training=training) if context.kind == CPU.kind else card_graph(program)
 
 
 def card_graph(program: Program) -> Graph:
@@ -29,7 +29,4 @@ def _biased_variance(builder: GraphBuilder, node: Node, _: int) -> Value | None:
 
 def _product_in_half(builder: GraphBuilder, node: Node, _: int) -> Value | None:
     """Only products have tensor cores to gain from. Arrays, sums, statistics and losses stay in 32 bits."""
-    if node.op not in _PRODUCTS:
-        return None
-    halves = tuple(builder.op("Cast", value, dtype="float16") for value in node.inputs)
-    return builder.op("Cast", builder.add(node._replace(inputs=halves)), dtype="float32")
+    return computed_in(builder, node, "float16") if node.op in _PRODUCTS else None

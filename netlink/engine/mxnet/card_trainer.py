@@ -69,9 +69,6 @@ class CardTrainer(MXNetTrainer):
             training_pass.run(step + position)
             yield [(training_pass.output, 1.0)]
 
-    def _filled(self, batches: Rows | Sequence[Feed]) -> Iterator[TrainingPass]:
-        return self._gathered(batches) if isinstance(batches, Rows) else self._fed(batches)
-
     def _gathered(self, batches: Rows) -> Iterator[TrainingPass]:
         order = NDArray.holding(self._library, self._context, batches.order, np.int32)
         size = 0

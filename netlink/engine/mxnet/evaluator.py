@@ -7,12 +7,12 @@ from math import prod
 from typing import NamedTuple
 
 from netlink.engine.mxnet.arrays import NDArray
-from netlink.engine.mxnet.card_graph import card_graph
+from netlink.engine.mxnet.card_graph import graph_for
 from netlink.engine.mxnet.executor import Bindings, Executor, Shapes, infer_shapes
 from netlink.engine.mxnet.fusion import fused_json, streamlined
 from netlink.engine.mxnet.library import CPU, Context, Library
 from netlink.engine.mxnet.small import with_light_operators
-from netlink.engine.mxnet.tuning import for_evaluation, tuned
+from netlink.engine.mxnet.tuning import for_evaluation
 from netlink.engine.protocol import Feed, Program
 from netlink.graph import Array
 
@@ -27,7 +27,7 @@ class MXNetEvaluator:
 
     def __init__(self, library: Library, context: Context, program: Program) -> None:
         program = for_evaluation(program)
-        graph = tuned(program, training=False) if context.kind == CPU.kind else card_graph(program)
+        graph = graph_for(context, program, training=False)
         is_onednn = context.kind == CPU.kind and program.precision != "Real64"
         program = replace(program, graph=streamlined(graph, program.arrays) if is_onednn else graph)
         self._library = library

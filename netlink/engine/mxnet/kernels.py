@@ -6,6 +6,7 @@ from math import prod
 
 from netlink.errors import OptionError
 from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
+from netlink.graph.rewrites import computed_in
 
 
 def around_onednn_kernels(graph: Graph, *, training: bool) -> Graph:
@@ -44,8 +45,7 @@ def _suits_own_kernel(node: Node) -> bool:
 
 def _in_float64(builder: GraphBuilder, node: Node) -> Value:
     """oneDNN has no 64-bit kernels, so MXNet takes its own."""
-    inputs = tuple(builder.op("Cast", value, dtype="float64") for value in node.inputs)
-    return builder.op("Cast", builder.add(node._replace(inputs=inputs)), dtype="float32")
+    return computed_in(builder, node, "float64")
 
 
 def _depth_padded_first(builder: GraphBuilder, node: Node, _: int) -> Value | None:

@@ -44,8 +44,7 @@ class MXNetTrainer:
     @np.errstate(all="ignore")  # the caller judges numbers that are not finite
     def run(self, batches: Rows | Sequence[Feed], step: int, rates: Array) -> Array:
         losses = []
-        passes = self._gathered(batches) if isinstance(batches, Rows) else self._fed(batches)
-        for training_pass, rate in zip(passes, rates.tolist(), strict=True):
+        for training_pass, rate in zip(self._filled(batches), rates.tolist(), strict=True):
             training_pass.run(step)
             losses.append(training_pass.output.read())
             for group in self._groups:
@@ -61,6 +60,9 @@ class MXNetTrainer:
     def state(self) -> TrainerState:
         moments = {name: pair for group in self._groups for name, pair in group.read_moments().items()}
         return TrainerState(self.arrays(), moments)
+
+    def _filled(self, batches: Rows | Sequence[Feed]) -> Iterator[TrainingPass]:
+        return self._gathered(batches) if isinstance(batches, Rows) else self._fed(batches)
 
     def _gathered(self, batches: Rows) -> Iterator[TrainingPass]:
         size = 0
