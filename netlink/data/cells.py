@@ -44,7 +44,7 @@ class Cells:
             return np.zeros(len(self.values), bool)
         return self.by_row([not (is_numeral(word) or is_number_gap(word)) for word in self.words], False)
 
-    @property
+    @cached_property
     def gaps(self) -> Array:
         """Which rows are empty. In a column of numbers, a word such as "?" is a gap too."""
         if self.words is None:
