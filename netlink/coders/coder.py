@@ -128,8 +128,11 @@ def is_listing(value: Any) -> bool:
 
 def require_numbers(outputs: Array, instead: str, *, by_example: bool = True) -> None:
     """The largest of some NaNs or infinities would be the first, which would pass for a decision."""
-    if outputs.size and not outputs.max() < np.inf:
-        position = tuple(np.argwhere(~(outputs < np.inf))[0])
+    if not outputs.size or np.isfinite(outputs).all():
+        return
+    # Minus infinity rules a class out, which is fine as long as one is left.
+    if (wrong := ~(outputs < np.inf) | (outputs == -np.inf).all(axis=-1, keepdims=True)).any():
+        position = tuple(np.argwhere(wrong)[0])
         found = "NaN" if np.isnan(outputs[position]) else "an infinite value"
         where = f" for example {position[0]}" if by_example and len(outputs) > 1 else ""
         raise DataError(

@@ -118,6 +118,8 @@ def test_nan_is_never_a_class_and_scores_are_never_probabilities():
         assert np.isnan(decoder(row, "Raw")).any()
     with pytest.raises(nl.DataError, match="infinite value for example 1"):
         ANIMALS([[0, -np.inf, 1], [np.inf, np.inf, 0]])
+    with pytest.raises(nl.DataError, match="infinite value for example 1"):
+        ANIMALS([[0, -np.inf, 1], [-np.inf, -np.inf, -np.inf]])
     assert ANIMALS([-3, 1, 7]) == "eel"
     with pytest.raises(nl.OptionError, match="SoftmaxLayer"):
         ANIMALS([-3, 1, 7], "Probabilities")
