@@ -65,11 +65,7 @@ class Container(Net):
             ending = self.traced.logits(self.traced.outputs[()][port])
             is_binary = isinstance(declared, ClassDecoder) and declared.size == 2 and ending and ending[0] == "sigmoid"
             return 1 if is_binary else declared.size
-        # Inside an operator, a layer makes one element of the sequence.
-        is_whole, part = True, self
-        for name in path:
-            is_whole, part = is_whole and isinstance(part, Wired), part.children[name]  # type: ignore[assignment]
-        size = declared if is_whole else declared[1:]
+        size = self.traced.element_shape(path, declared)
         return None if None in size else size
 
 

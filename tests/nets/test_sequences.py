@@ -142,3 +142,8 @@ def test_the_last_of_a_fixed_length_keeps_its_gradient_when_later_layers_use_scr
 
     attention = nl.NetGraph({"it": nl.AttentionLayer("Dot")}, [([INPUT] * 3, "it")])
     check_layer(nl.NetChain([nl.SequenceLastLayer(), attention]), [(3, 3, 3)], reference)
+
+
+def test_a_declared_output_sizes_a_layer_inside_nested_maps():
+    net = nl.NetChain([nl.NetMapOperator(nl.NetMapOperator(nl.LinearLayer()))], input=(2, 3, 4), output=(2, 3, 5))
+    assert nl.NetInitialize(net).arrays["0/net/net/weights"].shape == (5, 4)
