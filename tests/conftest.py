@@ -1,9 +1,15 @@
+import signal
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and the tests that press it would then wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["mxnet", "torch"])
