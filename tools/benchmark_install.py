@@ -1,6 +1,6 @@
 """Time installing the GPU set from a loopback server, beside pip and uv installing the same wheels.
 
-    python tools/benchmark_install.py --wheels FOLDER [--uv PATH] [--rounds 3]
+    python tools/benchmark_install.py --wheels FOLDER [--uv PATH] [--rounds 5]
 
 FOLDER holds the wheels, as `tools/pin_catalog.py --wheels FOLDER` leaves them. Each run starts with an empty target
 and no cache. The peers run as users run them, without checking hashes, and pip does not compile bytecode.
@@ -22,6 +22,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from netlink.resources import pins
+from netlink.resources.integrity import sha256_of
 
 NETLINK = [str(Path(sys.executable).with_name("netlink")), "resources", "install"]
 OURS = "netlink --from URL"
@@ -55,7 +56,7 @@ def main() -> None:
     parser.add_argument("--wheels", type=Path, required=True)
     parser.add_argument("--uv", default="uv")
     parser.add_argument("--paclet", default="mxnet-cu112")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rest", type=float, default=5, help="seconds before each run")
     arguments = parser.parse_args()
 
@@ -79,6 +80,8 @@ def main() -> None:
         runs: dict[str, list[tuple[float, float]]] = {}
         for _ in range(arguments.rounds):
             for name, command in commands.items():
+                for wheel in wheels:  # or the first installer would pay for the server's reading from disk
+                    sha256_of(arguments.wheels / wheel.filename)
                 # In a virtual machine, memory that the previous run has just freed is far quicker to write to.
                 os.sync()
                 time.sleep(arguments.rest)
@@ -90,7 +93,9 @@ def main() -> None:
     print(f"{len(wheels)} wheels, {sum(wheel.size for wheel in wheels) / 1e9:.2f} GB, median of {arguments.rounds}")
     medians = {name: statistics.median(seconds for seconds, _ in each) for name, each in runs.items()}
     for name, seconds in medians.items():
-        print(f"{name:28}{seconds:7.2f} s{seconds / medians[OURS]:7.2f}x{max(peak for _, peak in runs[name]):7.0f} MB")
+        times, peaks = zip(*runs[name], strict=True)
+        spread = f"({min(times):.2f} to {max(times):.2f})"
+        print(f"{name:28}{seconds:7.2f} s {spread:17}{seconds / medians[OURS]:7.2f}x{max(peaks):7.0f} MB")
 
 
 if __name__ == "__main__":
