@@ -28,7 +28,6 @@ from netlink.resources.integrity import sha256_of
 from netlink.resources.pins import FORMAT
 
 TAGS = {"linux-x86_64": ("manylinux2014_x86_64", "manylinux"), "macos-x86_64": ("macosx_10_13_x86_64", "macosx")}
-LARGE = 100_000_000  # bytes, above which a wheel is unpacked as it arrives
 GLIBC = re.compile(r"ld-linux.*|lib(c|dl|m|pthread|rt)\.so\.\d")
 NEVER_LOADED = re.compile(r"lib(OpenCL|nvblas|cufftw|cusolverMg)\.")
 LICENCE = re.compile(r"[^/]*\.dist-info/(.*/)?(licen[cs]e|copying|notice)[^/]*", re.IGNORECASE)
@@ -110,7 +109,7 @@ def pin_wheel(wheel: Path, recipe: Recipe, unpacked: Path) -> dict[str, Any]:
                 (unpacked / path).parent.mkdir(parents=True, exist_ok=True)
                 with archive.open(member) as packed, (unpacked / path).open("wb") as output:
                     shutil.copyfileobj(packed, output)
-                place = place_in(wheel, archive.getinfo(member)) if wheel.stat().st_size > LARGE else {}
+                place = place_in(wheel, archive.getinfo(member))
                 files.append({"member": member, "path": path, **measure(unpacked / path), **place})
     return {"filename": wheel.name, **measure(wheel), "files": files}
 

@@ -20,7 +20,7 @@ from netlink.resources.paclet import Wheel, size_text
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-THREADS = 4
+THREADS = 3  # the largest wheel is a third of the GPU set: with more threads it gets less, and ends last and alone
 Location = str | os.PathLike[str] | None  # a folder, a bundle, a URL, or the default source
 
 

@@ -22,7 +22,7 @@ from netlink.resources.integrity import CHUNK
 from netlink.resources.paclet import File, Wheel
 from netlink.resources.transfer import Transfers, checked, chunks_of, save
 
-_WRITE_BEHIND = 16 * CHUNK
+_WRITE_BEHIND = 8 * CHUNK
 
 
 def unpack(takers: Sequence[tuple[Wheel, Path]], chunks: Iterator[bytes], work: Path, transfers: Transfers) -> None:

@@ -23,7 +23,7 @@ from netlink.resources.transfer import BadTransfer, Transfers, chunks_of, is_off
 PAUSES = (0.5, 1.0, 2.0)  # seconds before each new try; a try that gets further starts the count again
 ZIP_START = b"PK\x03\x04"
 _LEAST_SPEED = 1000  # bytes a second
-_SAMPLE = 16_000_000  # bytes from which a download's duration is foreseen
+_SAMPLE = 2_000_000  # bytes from which a download's duration is foreseen
 _WORTH_KEEPING = 20  # seconds
 _STATUS_REMEDIES = {
     401: "Put the credentials in the URL or in ~/.netrc.",
