@@ -13,6 +13,7 @@ from netlink.data.shapes import VARYING, Shape, fixed_size
 from netlink.graph import Array
 
 _PART_BYTES = 8 << 20
+_QUICKLY_COPIED_BYTES = 4096  # in less time than it takes to see that rows lie side by side
 
 
 class Column(ABC):
@@ -65,7 +66,8 @@ class ArrayColumn(Column):
     def take(self, rows: Array) -> Array:
         if self.array.nbytes > cache_bytes():
             read_ahead(self.array, rows)
-        if len(rows) > 1 and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+        is_large = len(rows) * self.array.nbytes // len(self.array) > _QUICKLY_COPIED_BYTES
+        if len(rows) > 1 and is_large and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
             part = self.array[rows[0] : rows[-1] + 1]  # no copy, so the user's array must be guarded
             part.flags.writeable = False
             return part

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,7 +18,7 @@ from netlink.devices.placement import Device, InWorker, Placement, on_cpu
 from netlink.devices.problems import Fault, Problem, is_out_of_memory, warn_every_time
 from netlink.devices.request import Request
 from netlink.devices.selftest import exercises_for
-from netlink.engine import Feed, Program, Target, Worker, borrow
+from netlink.engine import Block, Feed, Program, Target, Worker, borrow
 from netlink.engine.worker import BACKEND
 from netlink.errors import EngineError
 from netlink.graph import Array
@@ -72,7 +73,14 @@ def _fallen_back(request: Request, problem: Problem, doing: str, cpu: Target | N
     return placement
 
 
-class OnCards(Placement):
+class _BatchByBatch(Placement):
+    """Where each batch is checked, and may move to another device."""
+
+    def evaluate_block(self, program: Program, block: Block) -> list[Array]:
+        return block.outputs(partial(self.evaluate, program))
+
+
+class OnCards(_BatchByBatch):
     """Cards that have passed the self-test. Evaluation takes the first, and moves to the CPU if that fails."""
 
     def __init__(self, machine: Machine, cards: tuple[Card, ...], request: Request, progress: bool) -> None:
@@ -164,7 +172,7 @@ class OnCards(Placement):
         return expected
 
 
-class InCardWorker(InWorker):
+class InCardWorker(_BatchByBatch, InWorker):
     """A fault here is the trainer's to answer."""
 
     def __init__(self, worker: Worker, cards: OnCards) -> None:
@@ -175,7 +183,7 @@ class InCardWorker(InWorker):
         return self._cards.evaluate_in(self.worker, program, feed)
 
 
-class Undecided(Placement):
+class Undecided(_BatchByBatch):
     """The CPU, or a GPU that needs no download: whichever is faster for the net at hand."""
 
     _card_is_faster: WeakKeyDictionary[Program, dict[object, bool]] = WeakKeyDictionary()  # noqa: RUF012

@@ -10,7 +10,7 @@ from typing import Any
 from netlink import resources
 from netlink.devices.problems import Problem
 from netlink.devices.request import parse_request
-from netlink.engine import Feed, Program, Target, Worker, ask, evaluate
+from netlink.engine import Block, Feed, Program, Target, Worker, ask, evaluate
 from netlink.errors import Reason
 from netlink.graph import Array
 from netlink.resources.selection import CPU_ENGINE, cpu_paclets
@@ -52,6 +52,10 @@ class Placement:
     def evaluate(self, program: Program, feed: Feed) -> list[Array]:
         return evaluate(self.target, program, feed)
 
+    def evaluate_block(self, program: Program, block: Block) -> list[Array]:
+        """The joined outputs of several batches, for the price of one crossing to the worker."""
+        return evaluate(self.target, program, block)
+
     def gradient(self, program: Program, feed: Feed, variable: str) -> Array:
         """That of the sum of the program's one output."""
         return ask(self.target, "gradients", program, feed, [variable])[1][variable]
@@ -66,6 +70,9 @@ class InWorker(Placement):
 
     def evaluate(self, program: Program, feed: Feed) -> list[Array]:
         return self.worker.evaluate(program, feed)
+
+    def evaluate_block(self, program: Program, block: Block) -> list[Array]:
+        return self.worker.evaluate(program, block)
 
 
 _on_cpu: dict[str | None, Placement] = {}

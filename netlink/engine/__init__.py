@@ -2,9 +2,10 @@
 
 from netlink.engine.pool import ask, borrow, evaluate, lease, reserve, shutdown
 from netlink.engine.process import Worker, WorkerDied
-from netlink.engine.protocol import Feed, Precision, Program, Rows, Target, TrainerState, TrainingJob, UpdateRule
+from netlink.engine.protocol import Block, Feed, Precision, Program, Rows, Target, TrainerState, TrainingJob, UpdateRule
 
 __all__ = [
+    "Block",
     "Feed",
     "Precision",
     "Program",

@@ -14,7 +14,7 @@ from weakref import WeakSet
 
 from netlink.engine.cores import thread_count
 from netlink.engine.process import Worker
-from netlink.engine.protocol import Feed, Program, Target
+from netlink.engine.protocol import Block, Feed, Program, Target
 from netlink.engine.worker import BACKEND
 from netlink.graph import Array
 
@@ -163,8 +163,8 @@ def borrow(target: Target) -> Iterator[Worker]:
         pool.give_back(shelf, worker, brief=True)
 
 
-def evaluate(target: Target, program: Program, feed: Feed) -> list[Array]:
-    """Evaluate one batch on any free worker. This is `borrow` written out, since every call of a net pays for it."""
+def evaluate(target: Target, program: Program, feed: Feed | Block) -> list[Array]:
+    """Evaluate on any free worker. This is `borrow` written out, since every call of a net pays for it."""
     pool = _pool
     shelf, worker = pool.take(target, brief=True)
     try:

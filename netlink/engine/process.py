@@ -17,7 +17,7 @@ from typing import Any, cast
 
 from netlink import resources
 from netlink.engine.channel import Channel, shared_memory
-from netlink.engine.protocol import Feed, Program, Target
+from netlink.engine.protocol import Block, Feed, Program, Target
 from netlink.engine.worker import BACKEND, SERVICE
 from netlink.errors import EngineError
 from netlink.graph import Array
@@ -144,8 +144,8 @@ class Worker:
             self.release(self._evaluators.popitem()[1])
         self.call(BACKEND, "free_cached_memory")
 
-    def evaluate(self, program: Program, feed: Feed) -> list[Array]:
-        """Evaluate one batch. The worker keeps the programs used last, so each is sent and bound once."""
+    def evaluate(self, program: Program, feed: Feed | Block) -> list[Array]:
+        """The worker keeps the programs used last, so each is sent and bound once. A block's outputs are joined."""
         key = weakref.ref(program)
         handle = self._evaluators.pop(key, None)
         if handle is None:
@@ -154,7 +154,8 @@ class Worker:
                     self.release(self._evaluators.pop(old))
             handle = self.create("evaluator", program)
         self._evaluators[key] = handle
-        outputs = self.call(handle, "evaluate", feed)
+        request = (SERVICE, "evaluate", handle) if type(feed) is Block else (handle, "evaluate")
+        outputs = self.call(*request, feed)
         if not self._recorded:
             self.record_libraries()
         return outputs

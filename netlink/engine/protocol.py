@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Protocol
@@ -153,6 +153,10 @@ class Block(Sequence[Feed]):
         position = range(len(self))[position]
         start, stop = self.bounds[position], self.bounds[position + 1]
         return {name: column[start:stop] for name, column in self.examples.items()}
+
+    def outputs(self, evaluate: Callable[[Feed], list[Array]]) -> list[Array]:
+        """Evaluate each batch, and join the results."""
+        return [np.concatenate(parts) for parts in zip(*map(evaluate, self), strict=True)]
 
 
 class Trainer(Protocol):

@@ -14,8 +14,9 @@ from typing import Any, NoReturn
 from netlink import resources
 from netlink.engine.channel import Channel
 from netlink.engine.crowding import Crowding
-from netlink.engine.protocol import Target
+from netlink.engine.protocol import Block, Target
 from netlink.errors import EngineError, NetlinkError
+from netlink.graph import Array
 
 SERVICE, BACKEND = 0, 1
 
@@ -33,6 +34,9 @@ class Service:
 
     def create(self, handle: int, factory: str, argument: object) -> None:
         self.objects[handle] = getattr(self.objects[BACKEND], factory)(argument)
+
+    def evaluate(self, handle: int, block: Block) -> list[Array]:
+        return block.outputs(self.objects[handle].evaluate)
 
     def release(self, handle: int) -> None:
         del self.objects[handle]

@@ -41,6 +41,11 @@ class Node(NamedTuple):
         text = self.attrs.get(attribute)
         return default if text is None else _parse(text)
 
+    @property
+    def channels_first(self) -> bool:
+        """For a convolution or a pooling. Gluon spells out the default layout, which others leave unsaid."""
+        return str(self.get("layout") or "NC").startswith("NC")
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:

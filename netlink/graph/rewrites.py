@@ -130,8 +130,8 @@ def fold_batch_norms(graph: Graph, arrays: Mapping[str, Array]) -> Graph:
         if node.op != "BatchNorm" or node.get("axis", 1) != 1 or node.get("output_mean_var"):
             return None
         before = builder.nodes[node.inputs[0].node]
-        channels_first = before.op == "Convolution" and str(before.get("layout") or "NC").startswith("NC")
-        if not (channels_first or (before.op == "FullyConnected" and before.get("flatten", True))):
+        is_convolution = before.op == "Convolution" and before.channels_first
+        if not (is_convolution or (before.op == "FullyConnected" and before.get("flatten", True))):
             return None
         names = [builder.nodes[value.node].name for value in (*node.inputs[1:], *before.inputs[1:])]
         if graph.uses[graph.nodes[position].inputs[0].node] > 1 or not all(name in values for name in names):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -10,27 +11,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netlink.data.columns import ArrayColumn, Column, round_up
+from netlink.data.columns import ArrayColumn, Column
 from netlink.data.dataset import Dataset, lengths_name
 from netlink.data.numbers import check_indices, numeric_column
 from netlink.data.shapes import Shape
 from netlink.devices import Placement
-from netlink.engine import Feed, Precision, Program
+from netlink.engine import Block, Feed, Precision, Program
 from netlink.errors import OptionError
 from netlink.graph import Array
+from netlink.nets.batching import Batch, batches
 from netlink.nets.tracing import Trace
-from netlink.records import one_of, whole
+from netlink.records import one_of
 
 if TYPE_CHECKING:
     from netlink.nets.net import Net
 
 PRECISIONS: tuple[Precision, ...] = ("Real32", "Real64", "Mixed")
 
-_NUMBERS_PER_BATCH = 4 << 20  # of all activations together
-_BATCH_SIZES = (8, 4096)
+_SECONDS_WORTH_A_THREAD = 0.0005
 _FIRST = np.arange(1)
-
-Batch = tuple[Array, int]
 
 Outputs = dict[str, Any]
 """By output: an array with a row for each example, or a list of arrays where their lengths vary."""
@@ -89,11 +88,14 @@ def run(compiled: Compiled, dataset: Dataset, placement: Placement, batch_size: 
     program, trace = compiled
     check_dataset(trace, dataset)
     if len(dataset) == 1:
-        return _evaluated(program, dataset.feed(_FIRST, program.dtype), placement)
-    plan = list(batches(dataset, trace, batch_size))
+        return _evaluated(program, dataset.feed(_FIRST, program.dtype), placement, 1)
+    plan = list(batches(dataset, trace, placement.target, batch_size, joined=True))
+    is_in_order = dataset.lengths is None
+    if len(plan) == 1 and is_in_order and plan[0].wanted == len(plan[0].positions):
+        return _evaluated(program, dataset.feed(plan[0].positions, program.dtype), placement, plan[0].size)
     results: Outputs = {}
-    for (positions, count), feed in zip(plan, _feeds(dataset, plan, program.dtype), strict=True):
-        for name, rows in _evaluated(program, feed, placement).items():
+    for (positions, count, size), feed in zip(plan, _feeds(dataset, plan, program.dtype), strict=True):
+        for name, rows in _evaluated(program, feed, placement, size).items():
             if isinstance(rows, list):
                 kept = results.get(name) or results.setdefault(name, [None] * len(dataset))
                 for position, row in zip(positions[:count], rows, strict=False):
@@ -101,53 +103,41 @@ def run(compiled: Compiled, dataset: Dataset, placement: Placement, batch_size: 
             else:
                 if name not in results:
                     results[name] = np.empty((len(dataset), *rows.shape[1:]), rows.dtype)
-                results[name][positions[:count]] = rows[:count]
+                place = slice(positions[0], positions[0] + count) if is_in_order else positions[:count]
+                results[name][place] = rows[:count]
     return results
 
 
-def _evaluated(program: Program, feed: Feed, placement: Placement) -> Outputs:
-    """One batch, with its sequences cut to their lengths."""
-    outputs: Outputs = dict(zip(program.graph.outputs, placement.evaluate(program, feed), strict=True))
+def _evaluated(program: Program, feed: Feed, placement: Placement, size: int) -> Outputs:
+    """Evaluate in batches of `size`, and cut the sequences to their lengths."""
+    count = len(next(iter(feed.values())))
+    if count > size:
+        arrays = placement.evaluate_block(program, Block(feed, range(0, count + 1, size)))
+    else:
+        arrays = placement.evaluate(program, feed)
+    outputs: Outputs = dict(zip(program.graph.outputs, arrays, strict=True))
     for name, rows in outputs.items() if len(outputs) > 1 else ():
         if (lengths := outputs.get(lengths_name(name))) is not None:
             outputs[name] = [row[: int(length)].copy() for row, length in zip(rows, lengths, strict=True)]
     return outputs
 
 
-def batches(dataset: Dataset, trace: Trace, batch_size: int | None) -> Iterator[Batch]:
-    """Each batch's positions, and how many of them count: the rest repeat one, to reach one of a few sizes."""
-    lengths = dataset.lengths
-    order = np.arange(len(dataset)) if lengths is None else np.argsort(-lengths, kind="stable")
-    start = 0
-    while start < len(order):
-        if trace.one_at_a_time:
-            size = 1
-        elif batch_size is None:
-            steps = 1 if lengths is None else int(lengths[order[start]])
-            affordable = min(max(_NUMBERS_PER_BATCH // max(1, trace.numbers * steps), _BATCH_SIZES[0]), _BATCH_SIZES[1])
-            size = 1 << (affordable.bit_length() - 1)
-        else:
-            size = whole("batch_size", batch_size)
-        positions = order[start : start + size]
-        count = len(positions)
-        spare = min(round_up(count), size) - count
-        yield (np.append(positions, [positions[-1]] * spare) if spare else positions), count
-        start += count
-
-
 def _feeds(dataset: Dataset, plan: list[Batch], dtype: DTypeLike) -> Iterator[Feed]:
-    """Make each feed while the engine works on the one before."""
-    feed: Feed = dataset.feed(plan[0][0], dtype)
+    """Make each feed while the engine works on the one before, unless they are quicker made than handed over."""
+    started = time.perf_counter()
+    feed: Feed = dataset.feed(plan[0].positions, dtype)
+    is_slow = time.perf_counter() - started > _SECONDS_WORTH_A_THREAD
     with ExitStack() as stack:
         thread = None
-        for positions, _ in plan[1:]:
-            take: Callable[[], Feed] = partial(dataset.feed, positions, dtype)
-            # Executors refuse work once the main thread has ended, though other threads may go on serving.
-            with suppress(RuntimeError):
-                from concurrent.futures import ThreadPoolExecutor
+        for batch in plan[1:]:
+            take: Callable[[], Feed] = partial(dataset.feed, batch.positions, dtype)
+            if is_slow:
+                # Executors refuse work once the main thread has ended, though other threads may go on serving.
+                with suppress(RuntimeError):
+                    from concurrent.futures import ThreadPoolExecutor
 
-                thread = thread or stack.enter_context(ThreadPoolExecutor(1, "netlink batches"))
-                take = thread.submit(take).result
+                    thread = thread or stack.enter_context(ThreadPoolExecutor(1, "netlink batches"))
+                    take = thread.submit(take).result
             yield feed
             feed = take()
     yield feed

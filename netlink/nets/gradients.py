@@ -14,9 +14,10 @@ from netlink.data.shapes import Shape, describe, is_varying
 from netlink.errors import DataError, OptionError, ShapeError, suggest
 from netlink.graph import Array
 from netlink.graph.rewrites import as_in_evaluation
+from netlink.nets.batching import batches
 from netlink.nets.calls import settings
 from netlink.nets.containers import Wired
-from netlink.nets.evaluation import batches, check_dataset
+from netlink.nets.evaluation import check_dataset
 from netlink.nets.net import Net
 from netlink.nets.paths import Key, key_of, steps_of
 from netlink.nets.tracing import Path, Scope, Tensor
@@ -71,7 +72,7 @@ def gradient(net: Net, inputs: Any, at: Key, output: str | None, weights: Any, o
 
     found: list[Any] = [None] * len(dataset)
     total: Any = 0.0
-    for positions, count in batches(dataset, trace, batch_size):
+    for positions, count, _ in batches(dataset, trace, placement.target, batch_size):
         feed = dataset.feed(positions[:count], program.dtype)
         seen = dict(zip(forward.graph.outputs, placement.evaluate(forward, feed), strict=True))
         feed[_PROBE], feed[_WEIGHTS] = np.zeros_like(seen["place"]), np.zeros_like(seen["result"])

@@ -18,7 +18,7 @@ from netlink.graph import Value
 from netlink.nets import evaluation
 from netlink.nets.evaluation import Compiled
 from netlink.nets.net import Net
-from netlink.nets.tracing import Tensor, Trace
+from netlink.nets.tracing import Tensor
 from netlink.records import brief, whole
 from netlink.training.comparisons import Comparison, comparisons
 from netlink.training.completion import completed, encoded, read
@@ -130,7 +130,8 @@ def measure(
         position = [node.name for node in trace.builder.nodes].index(program.graph.nodes[value.node].name)
         tensors["Loss"] = Tensor(Value(position, value.output), ())
     # A trace of its own keeps each part from checking the whole of the data again.
-    compiled = Compiled(replace(program, graph=trace.graph(tensors)), Trace(numbers=trace.numbers))
+    unchecked = replace(trace, outputs={(): tensors}, index_limits={}, requirements=[])
+    compiled = Compiled(replace(program, graph=trace.graph(tensors)), unchecked)
     loss = 0.0
     for part in _parts(dataset, sum(fixed_size(tensor.sizes) for tensor in tensors.values())) if names else ():
         outputs = evaluation.run(compiled, part, placement, batch_size)

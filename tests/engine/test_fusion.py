@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from netlink.engine import Program, Target, evaluate
+from netlink.engine import Program, Target, ask, evaluate
 from netlink.engine.mxnet.fusion import fused_json
+from netlink.engine.mxnet.winograd import in_tiles
 from netlink.graph import GraphBuilder
 
 
@@ -30,14 +31,31 @@ def random_graph(seed):
         arrays.setdefault(name, (random.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32))
         return builder.variable(name)
 
+    def perhaps_added(x, size):
+        other = pick(None, *(value for value, count in values if count == size))
+        if not other or pick(0, 0, 1):
+            return x
+        # The sum is written over this operand where nothing else reads it, whatever its layout.
+        op, attrs = pick(
+            *[(None, {})] * 4,
+            ("negative", {}),
+            ("Reshape", {"shape": (0, 0, 0, -1)}),
+            ("Pooling", {"kernel": (3, 3), "pad": (1, 1)}),
+            ("softmax", {"axis": 1}),
+            ("Dropout", {}),
+        )
+        other = builder.op(op, other, **attrs) if op else other
+        return builder.op("elemwise_add", *pick((x, other), (other, x)))
+
     values = [(builder.op(pick("_mul_scalar", "_div_scalar"), builder.variable("x"), scalar=pick(1, -0.5, 3)), 3)]
     for _ in range(8):
         x, channels = pick(values[-1], *values[-4:])
         groups, side = pick(1, 1, channels), pick(1, 3)
-        size = pick(5, 8, 16, 20, 32) if groups == 1 else channels
+        size = pick(3, 5, 8, 16, 20, 32, channels, channels) if groups == 1 else channels
         inputs = [x, array("weights", size, channels // groups, side, side), *pick([], [array("biases", size)])]
         options = {"kernel": (side, side), "pad": (side // 2,) * 2, "num_group": groups, "no_bias": len(inputs) == 2}
-        x = builder.op("Convolution", *inputs, num_filter=size, **options)
+        x = builder.op("Convolution", *inputs, num_filter=size, layout=pick(None, "NCHW"), **options)
+        x = perhaps_added(x, size)
         values.append((x, size))
         op, attrs = pick(
             ("Activation", {"act_type": "relu"}),
@@ -46,8 +64,7 @@ def random_graph(seed):
             ("LeakyReLU", {"act_type": "prelu"}),
         )
         x = builder.op(op, x, *([array("slopes", pick(1, size, size))] if "prelu" in attrs.values() else []), **attrs)
-        other = pick(None, *(value for value, count in values if count == size))
-        values.append((builder.op("elemwise_add", x, other) if other and pick(0, 1) else x, size))
+        values.append((perhaps_added(x, size), size))
     return builder.build({"last": values[-1][0], "other": pick(*values)[0]}), arrays
 
 
@@ -63,6 +80,52 @@ def test_only_a_convolution_with_one_reader_is_fused(is_read_twice, count):
     outputs = {"y": builder.op("clip", x, a_min=0, a_max=6), **({"x": x} if is_read_twice else {})}
     ops = [node["op"] for node in json.loads(fused_json(builder.build(outputs), {"w": 4}))["nodes"]]
     assert ops.count("_sg_mkldnn_conv") == count
+
+
+@pytest.mark.parametrize(("is_sum_read_twice", "options"), [(False, ["sum", "postsum_act"]), (True, ["sum"])])
+def test_a_sum_that_is_read_twice_does_not_take_in_its_activation(is_sum_read_twice, options):
+    builder = GraphBuilder()
+    x, w = map(builder.variable, "xw")
+    total = builder.op("elemwise_add", x, builder.op("Convolution", x, w, kernel=(1, 1), num_filter=16, no_bias=True))
+    y = builder.op("Activation", total, act_type="relu")
+    graph = builder.build({"y": y, **({"total": total} if is_sum_read_twice else {})})
+    (fused,) = [node for node in json.loads(fused_json(graph, {"w": 256}))["nodes"] if "subgraphs" in node]
+    assert list(fused["attrs"]) == [f"with_{option}" for option in options]
+    assert_agree(graph, {"w": np.random.default_rng(1).standard_normal((16, 16, 1, 1))}, [(2, 16, 3, 3)] * 2)
+
+
+def wide_convolutions(seed, **geometry):
+    """Two that share their weights, around a residual sum, and one of another width with no biases."""
+    random, builder = np.random.default_rng(seed), GraphBuilder()
+    arrays = {"w": (128, 128, 3, 3), "b": (128,), "v": (144, 128, 3, 3)}
+    arrays = {name: random.standard_normal(shape, np.float32) / 24 for name, shape in arrays.items()}
+    x, w, b, v = map(builder.variable, "xwbv")
+    geometry = {"kernel": (3, 3), "pad": (1, 1), **geometry}
+    y = builder.op("Activation", builder.op("Convolution", x, w, b, num_filter=128, **geometry), act_type="relu")
+    y = builder.op("elemwise_add", builder.op("Convolution", y, w, b, num_filter=128, **geometry), y)
+    return builder.build(
+        {"y": y, "z": builder.op("Convolution", y, v, num_filter=144, no_bias=True, **geometry)}
+    ), arrays
+
+
+@pytest.mark.parametrize(("count", "height", "width"), [(30, 7, 7), (20, 8, 9), (9, 13, 12), (1, 38, 37)])
+def test_convolutions_in_tiles_with_any_spare_rows(monkeypatch, count, height, width):
+    monkeypatch.setenv("NETLINK_THREADS", "1")
+    (graph, arrays), shape = wide_convolutions(height), (count, 128, height, width)
+    shapes = ask(Target(), "shapes", graph, {"x": shape, **{name: array.shape for name, array in arrays.items()}})
+    tiled = in_tiles(graph, shapes, 1, lambda name: [f"{name}{at}" for at in range(6)])
+    assert [node.get("kernel") for node in tiled.nodes].count((1, 3)) == 3 * 6
+    # The small batch comes first, so that MXNet has reordered the weights by the time that they are mixed.
+    assert_agree(graph, arrays, [(1, 128, 7, 7), shape, (1, 128, 7, 7), shape])
+
+
+@pytest.mark.parametrize(
+    "geometry", [{"stride": (2, 1)}, {"dilate": (1, 2)}, {"pad": (0, 1)}, {"num_group": 2}, {"layout": "NHWC"}, {}]
+)
+def test_only_plain_convolutions_with_fixed_weights_go_in_tiles(geometry):
+    graph, _ = wide_convolutions(0, **geometry)
+    shapes = {node.name: (128,) * 4 for node in graph.nodes}
+    assert in_tiles(graph, shapes, 1, lambda _: list("ABCDEF") if geometry else []).nodes == graph.nodes
 
 
 @pytest.mark.parametrize(

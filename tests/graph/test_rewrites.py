@@ -60,6 +60,14 @@ def test_padded_channels_change_neither_values_nor_gradients():
         np.testing.assert_allclose(wide[1][name], plain[1][name], atol=1e-4)
 
 
+def test_channels_are_padded_where_gluon_spells_out_the_layout():
+    builder = GraphBuilder()
+    y = builder.op("Convolution", *map(builder.variable, "xw"), kernel=(1, 1), num_filter=1000, layout="NCHW")
+    y = builder.op("Pooling", y, kernel=(2, 2), layout="NCHW")
+    padded = pad_channels(builder.build({"y": y}), {"w": np.ones((1000, 16, 1, 1))}, 16)
+    assert operators(padded)[-3:] == ["Convolution", "Pooling", "slice_axis"]
+
+
 def test_a_new_constant_never_takes_the_name_of_a_later_one():
     builder = GraphBuilder()
     y = builder.op("negative", builder.variable("x"))

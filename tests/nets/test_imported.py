@@ -166,6 +166,12 @@ def test_a_graph_that_mixes_examples_is_not_trained(model):
         nl.NetTrain(model.load(), (normal(8, 3), normal(8, 2)), max_training_rounds=1, progress=False)
 
 
+def test_a_graph_that_mixes_examples_is_measured_one_example_at_a_time(model):
+    model.op("reverse", "across", model.data, axis=0)
+    x = normal(9, 3)
+    assert nl.NetMeasurements(model.load(input=3), (x, x + 2), "MeanSquare") == pytest.approx(4)
+
+
 def test_anchors_are_given_to_each_example(model):
     net = model.load(
         model.op("relu", "scores", model.data), model.op("relu", "anchors", model.array("a", 1, 3, 4)), input=2

@@ -101,11 +101,12 @@ def test_shutdown_ends_the_workers_and_a_later_call_starts_one(net, requests):
 
 def test_a_thread_serves_large_batches_after_the_main_one_has_ended():
     code = """
-import threading, netlink as nl
+import threading, netlink as nl, netlink.nets.evaluation
+nl.nets.evaluation._SECONDS_WORTH_A_THREAD = 0
 net = nl.Ramp.changed(input=1).prepare()
 def serve():
     threading.main_thread().join()
-    print(net([[1], [-2], [3]], batch_size=1).sum())
+    print(net([[1], [-2], [3]], batch_size=2).sum())
 threading.Thread(target=serve).start()
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

@@ -25,7 +25,7 @@ def pad_channels(graph: Graph, arrays: Mapping[str, Array], block: int) -> Graph
 
     def convolution(builder: GraphBuilder, node: Node) -> Value | None:
         x, weights, *biases = node.inputs
-        if node.get("num_group", 1) != 1 or node.get("layout") or builder.nodes[weights.node].name not in arrays:
+        if node.get("num_group", 1) != 1 or not node.channels_first or builder.nodes[weights.node].name not in arrays:
             return None
         outputs, inputs, *kernel = arrays[builder.nodes[weights.node].name].shape
         more_outputs, more_inputs = -outputs % block, -inputs % block if x in padded else 0
@@ -51,7 +51,7 @@ def pad_channels(graph: Graph, arrays: Mapping[str, Array], block: int) -> Graph
     def rule(builder: GraphBuilder, node: Node, _: int) -> Value | None:
         if node.op == "Convolution":
             return convolution(builder, node)
-        if node.op in _CHANNELWISE and not node.get("layout") and all(value in padded for value in node.inputs):
+        if node.op in _CHANNELWISE and node.channels_first and all(value in padded for value in node.inputs):
             wide = builder.add(node._replace(inputs=tuple(padded[value][0] for value in node.inputs)))
             return narrowed(builder, wide, padded[node.inputs[0]][1])
         return None

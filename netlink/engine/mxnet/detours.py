@@ -25,10 +25,10 @@ def around_faults(graph: Graph) -> Graph:
     def rule(builder: GraphBuilder, node: Node, position: int) -> Value | None:
         if node.op == "Concat" and node.get("dim", 1) != 0 and position not in blocked:
             # From a first input with an axis of size 1, oneDNN may take a transposed layout for the result.
-            return _plain_copy(builder, builder.add(node))
+            return plain_copy(builder, builder.add(node))
         if blocked and node.op == "slice" and _cuts_channels(node):
             # oneDNN's slice fails or crashes where it cuts through a block of channels.
-            return builder.add(node._replace(inputs=(_plain_copy(builder, node.inputs[0]),)))
+            return builder.add(node._replace(inputs=(plain_copy(builder, node.inputs[0]),)))
         if blocked and node.op in READ_ONLY_A_SHAPE and builder.nodes[node.inputs[-1].node].op != VARIABLE:
             # The memory of an input that nothing reads any more may by now hold a blocked array of another size.
             node = node._replace(inputs=(*node.inputs[:-1], builder.op("logical_not", node.inputs[-1])))
@@ -41,10 +41,10 @@ def around_faults(graph: Graph) -> Graph:
         source, (x, *others) = graph.nodes[position].inputs[0].node, node.inputs
         most_rank = 4 if node.op in _REORDERING_UP_TO_4D else 0
         if (has_volumes and node.op in _VIEWS) or blocked.get(source, 0) > most_rank:
-            x = _plain_copy(builder, x)
+            x = plain_copy(builder, x)
         result = builder.add(node._replace(inputs=(x, *others)))
         is_view_of_variable = node.op in _VIEWS and graph.nodes[source].op == VARIABLE
-        return _plain_copy(builder, result) if position in blocked_gradient and not is_view_of_variable else result
+        return plain_copy(builder, result) if position in blocked_gradient and not is_view_of_variable else result
 
     return rewrite(graph, rule)
 
@@ -71,6 +71,6 @@ def _cuts_channels(node: Node) -> bool:
     return any(isinstance(bounds := node.get(key), tuple) and any(bounds[1:2]) for key in ("begin", "end"))
 
 
-def _plain_copy(builder: GraphBuilder, value: Value) -> Value:
+def plain_copy(builder: GraphBuilder, value: Value) -> Value:
     """This operator is not oneDNN's and never works in place, so its result and its gradient have the plain layout."""
     return builder.op("slice_axis", value, axis=0, begin=0, end="None")

@@ -14,7 +14,8 @@ import numpy as np
 from netlink.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
 
 # Each binding keeps a copy of a fused convolution's weights. With more than these, the ReLU's share of time is small.
-_MOST_FUSED_WEIGHTS = 1 << 17
+_MOST_FUSED_WEIGHTS = 1 << 18
+_SUMS = {"elemwise_add", "_Plus", "_plus", "_add"}
 
 Arrays = Mapping[str, Array]
 Known = Callable[[Value], Array | None]
@@ -28,32 +29,50 @@ def streamlined(graph: Graph, arrays: Arrays) -> Graph:
 
 
 def fused_json(graph: Graph, sizes: Mapping[str, int]) -> str:
-    """The graph's text, with each convolution and the activation that alone reads it as one oneDNN primitive.
+    """The graph's text, with each convolution and the steps that alone read it as one oneDNN primitive.
 
     `sizes` are those of the arrays that never change.
     """
     content = json.loads(graph.to_json())
-    entries = content["nodes"]
+    sole_readers = {v.node: at for at, node in enumerate(graph.nodes) for v in node.inputs if graph.uses[v.node] == 1}
     for position, node in enumerate(graph.nodes):
-        if not _is_fusable(node) or graph.uses[source := node.inputs[0].node] > 1:
+        if node.op != "Convolution" or len(node.get("kernel")) != 2 or not node.channels_first:
             continue
-        before = graph.nodes[source]
-        names = [graph.nodes[value.node].name for value in before.inputs[1:]]
-        if before.op != "Convolution" or len(before.get("kernel")) != 2 or before.get("layout", "NCHW") != "NCHW":
+        names = [graph.nodes[value.node].name for value in node.inputs[1:]]
+        steps, options = _followers(graph, sole_readers, position)
+        if not steps or not all(name in sizes for name in names):
             continue
         # MXNet's own `clip` leaves oneDNN's layout, which costs more than the convolution.
-        if not all(name in sizes for name in names) or (node.op != "clip" and sizes[names[0]] > _MOST_FUSED_WEIGHTS):
-            continue
-        inner = GraphBuilder()
-        inputs = tuple(inner.variable(f"input{slot}") for slot in range(len(before.inputs)))
-        result = inner.add(node._replace(inputs=(inner.add(before._replace(inputs=inputs)),)))
-        entries[position].update(
-            op="_sg_mkldnn_conv",
-            attrs={"with_act": "true"},
-            inputs=entries[source]["inputs"],  # which leaves the convolution's own node unread
-            subgraphs=[json.loads(inner.build({"result": result}).to_json())],
-        )
+        if graph.nodes[steps[0]].op == "clip" or sizes[names[0]] <= _MOST_FUSED_WEIGHTS:
+            # This leaves the nodes before the last unread. Of two convolutions that meet in a sum, the later takes it.
+            content["nodes"][steps[-1]].update(_primitive(graph, [position, *steps]), attrs=options)
     return json.dumps(content, ensure_ascii=False)
+
+
+def _followers(graph: Graph, sole_readers: Mapping[int, int], position: int) -> tuple[list[int], dict[str, str]]:
+    """The nodes that can join a convolution, and the primitive's options: an activation, or a sum and perhaps one."""
+    if (first := sole_readers.get(position)) is None:
+        return [], {}
+    if _is_fusable(graph.nodes[first]):
+        return [first], {"with_act": "true"}
+    if graph.nodes[first].op not in _SUMS:
+        return [], {}
+    if (second := sole_readers.get(first)) is None or not _is_fusable(graph.nodes[second]):
+        return [first], {"with_sum": "true"}
+    return [first, second], {"with_sum": "true", "with_postsum_act": "true"}
+
+
+def _primitive(graph: Graph, chain: list[int]) -> dict[str, object]:
+    """The entry of a symbol file that stands for nodes of which each reads the one before."""
+    inner, inputs = GraphBuilder(), list[Value]()
+    result: tuple[Value, ...] = ()
+    for node in (graph.nodes[position] for position in chain):
+        others = [value for value in node.inputs if value.node not in chain]
+        variables = [inner.variable(f"input{slot}") for slot, _ in enumerate(others, len(inputs))]
+        result = (inner.add(node._replace(inputs=(*result, *variables))),)
+        inputs += others
+    subgraph = json.loads(inner.build({"result": result[0]}).to_json())
+    return {"op": "_sg_mkldnn_conv", "inputs": [[*value, 0] for value in inputs], "subgraphs": [subgraph]}
 
 
 def _is_fusable(node: Node) -> bool:

@@ -20,7 +20,8 @@ def tuned(program: Program, *, training: bool = True) -> Graph:
     """Return the graph to bind in place of the program's own."""
     if program.precision == "Real64":
         _check_float64(program.graph)
-    graph = rewrite(pool_before_ramp(program.graph), _global_pooling_as_mean)
+    graph = pool_before_ramp(program.graph)
+    graph = rewrite(graph, _global_pooling_as_mean) if training else graph
     if program.precision == "Real64":
         return around_own_kernels(graph)
     graph = around_faults(around_onednn_kernels(graph, training=training))
@@ -42,6 +43,6 @@ def _check_float64(graph: Graph) -> None:
 
 def _global_pooling_as_mean(builder: GraphBuilder, node: Node, _: int) -> Value | None:
     """As Pooling, it sends itself and the layers before it to oneDNN's reference kernels in the backward pass."""
-    if node.op == "Pooling" and node.get("global_pool") and node.get("pool_type") == "avg" and not node.get("layout"):
+    if node.op == "Pooling" and node.get("global_pool") and node.get("pool_type") == "avg" and node.channels_first:
         return builder.op("mean", *node.inputs, name=node.name, axis=(0, 1), exclude=True, keepdims=True)
     return None
