@@ -2,12 +2,11 @@
 
 stock_mxnet.py zoo FOLDER [NAME…]          export models of Gluon's zoo, with random arrays and an expected.npz each
 stock_mxnet.py evaluate PREFIX IN OUT      evaluate a checkpoint as a Module and as a SymbolBlock, into one .npz
-stock_mxnet.py time PREFIX SHAPE SECONDS   print the best seconds per batch, from NumPy to NumPy
+stock_mxnet.py time PREFIX SHAPE           for each number of seconds read, print the times of calls, NumPy to NumPy
 """
 
 import os
 import sys
-import time
 from pathlib import Path
 
 if sys.argv[1] != "time":
@@ -15,6 +14,7 @@ if sys.argv[1] != "time":
 
 import mxnet as mx
 import numpy as np
+from timing import call_times
 
 ZOO = ("resnet18_v1", "resnet50_v2", "mobilenet1.0", "mobilenetv2_1.0", "densenet121", "squeezenet1.1", "inceptionv3")
 
@@ -61,16 +61,11 @@ def evaluate(prefix, source, destination):
     np.savez(destination, *outputs, *(each.asnumpy() for each in (again if isinstance(again, list) else [again])))
 
 
-def timed(prefix, shape, seconds):
+def timed(prefix, shape):
     inputs = {"data": np.random.rand(*map(int, shape.split(","))).astype(np.float32)}
     run = module(prefix, {"data": inputs["data"].shape})
-    run(inputs)
-    times = []
-    while len(times) < 2 or sum(times) < float(seconds):
-        start = time.perf_counter()
-        run(inputs)
-        times.append(time.perf_counter() - start)
-    print(min(times))
+    for seconds in sys.stdin:
+        print(*call_times(lambda: run(inputs), float(seconds)), flush=True)
 
 
 if __name__ == "__main__":
