@@ -20,7 +20,7 @@ from netlink.records import whole
 _NUMBERS_PER_BATCH = 4 << 20  # of all activations together, which then stay in the processor's cache
 _ACTIVATIONS_PER_WEIGHT = 6  # each batch reads all the weights, so a net with many needs larger batches
 _SMALL, _MEDIUM, _LARGEST = 8, 64, 4096
-_BYTES_PER_CROSSING = 32 << 20  # of the inputs and outputs of batches that go to the worker together
+_BYTES_PER_CROSSING = 8 << 20  # of the inputs and outputs of batches that go to the worker together
 _BATCHES_PER_CROSSING = 1024
 
 

@@ -110,5 +110,6 @@ def test_gluons_zoo_on_both_engines_and_onnx_runtime(name, tmp_path):
     net.export(tmp_path / "net.onnx", input=expected["input"].shape[1:])
     session = runtime.InferenceSession(tmp_path / "net.onnx")
     outputs = session.run(None, {session.get_inputs()[0].name: expected["input"]})
+    outputs += np.split(net(np.concatenate([expected["input"]] * 8)), 8)  # a larger batch takes other kernels
     for output in (*outputs, *(net(expected["input"], engine=engine) for engine in ("mxnet", "torch"))):
         assert np.abs(output - expected["output0"]).max() < 1e-4 * np.abs(expected["output0"]).max()

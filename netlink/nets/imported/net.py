@@ -70,9 +70,9 @@ class ImportedNet(Net):
     def __call__(self, inputs: Any, property: Any = None, **options: Any) -> Any:
         shape = self._inferred.get("Input", ())
         # A net that begins by flattening takes images as readily as vectors.
-        if len(shape) == 1 and self.input == self._inferred and isinstance(inputs, np.ndarray) and inputs.ndim > 1:
+        if len(shape) == 1 and isinstance(inputs, np.ndarray) and inputs.ndim > 1 and inputs.shape[1:] != shape:
             is_batch = prod(inputs.shape[1:]) == shape[0]
-            if inputs.shape[1:] != shape and (is_batch or inputs.size == shape[0]):
+            if self.input == self._inferred and (is_batch or inputs.size == shape[0]):
                 return self._for_shape(inputs.shape[is_batch:])(inputs, property, **options)
         return super().__call__(inputs, property, **options)
 
