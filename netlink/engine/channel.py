@@ -47,20 +47,21 @@ class Channel:
         buffers: list[memoryview] = []
         stream = BytesIO()
         _Pickler(stream, 5, buffer_callback=lambda buffer: buffers.append(buffer.raw())).dump(message)
+        if not buffers:
+            return self._write(_HEADER.pack(stream.tell(), 0, False) + stream.getvalue())
         sizes = [len(buffer) for buffer in buffers]
-        lend = lend and bool(sizes) and sum(sizes) + _ALIGNMENT * len(sizes) <= len(self._shared)
+        lend = lend and sum(sizes) + _ALIGNMENT * len(sizes) <= len(self._shared)
         if lend:
             for place, buffer in zip(self._places(sizes), buffers, strict=True):
                 place[:] = buffer
         head = _HEADER.pack(stream.tell(), len(sizes), lend) + struct.pack(f"<{len(sizes)}Q", *sizes)
-        for part in (memoryview(head + stream.getvalue()), *(() if lend else buffers)):
-            while part:
-                part = part[self._writer.write(part) :]
+        for part in (head + stream.getvalue(), *(() if lend else buffers)):
+            self._write(part)
 
     def receive(self) -> Any:
         """Wait for the next message. Raises EOFError when the other side is gone."""
-        length, count, lent = _HEADER.unpack(self._fill(bytearray(_HEADER.size)))
-        body = self._fill(bytearray(8 * count + length))
+        length, count, lent = _HEADER.unpack(self._read(_HEADER.size))
+        body = self._read(8 * count + length)
         if not count:
             return pickle.loads(body)
         sizes = list(struct.unpack_from(f"<{count}Q", body))
@@ -78,6 +79,14 @@ class Channel:
             places.append(self._shared[start : start + size])
             start += size + -size % _ALIGNMENT
         return places
+
+    def _write(self, part: bytes | memoryview) -> None:
+        while (count := self._writer.write(part)) < len(part):
+            part = memoryview(part)[count:]
+
+    def _read(self, size: int) -> bytes:
+        start = self._reader.read(size)
+        return start if len(start) == size else start + self._fill(bytearray(size - len(start)))
 
     def _fill(self, buffer: Any) -> Any:
         rest = memoryview(buffer)
