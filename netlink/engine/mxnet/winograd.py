@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,12 +67,12 @@ def _tiled(builder: GraphBuilder, node: Node, kernels: list[str], inputs: int, h
     op, (x, _, *biases), outputs = builder.op, node.inputs, node.get("num_filter")
     spare = -height % _ROWS
 
-    def mixed(taps: ArrayLike, value: Value, channels: int, *biases: Value, **geometry: object) -> Value:
+    def mixed(taps: ArrayLike, value: Value, channels: int, *biases: Value, **geometry: Any) -> Value:
         """Weighted sums of neighbouring rows, in each channel by itself."""
         column = np.reshape(taps, (-1, 1))
         arrays = builder.constant(np.tile(column, (channels, 1, 1, 1))), *biases
-        options = {"kernel": column.shape, "num_filter": channels, "num_group": channels, "no_bias": not biases}
-        return op("Convolution", value, *arrays, **options, **geometry)
+        geometry |= {"kernel": column.shape, "num_filter": channels, "num_group": channels, "no_bias": not biases}
+        return op("Convolution", value, *arrays, **geometry)
 
     def product(taps: Array, kernel: str) -> Value:
         # MXNet pads both ends alike, so zeros skip what the last tile's padding adds to the first.
