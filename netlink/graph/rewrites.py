@@ -11,6 +11,7 @@ from netlink.graph.builder import GraphBuilder, rewrite
 from netlink.graph.graph import BATCH_NORMS, Array, Graph, Node, Value
 
 READ_ONLY_A_SHAPE = {"reshape_like", "zeros_like", "ones_like"}  # of their last input
+_NAMING_THEIR_TYPE = {"Cast", "one_hot", "topk", "argsort"}
 
 
 def freeze_statistics(graph: Graph, frozen: Container[str]) -> Graph:
@@ -39,6 +40,17 @@ def computed_in(builder: GraphBuilder, node: Node, dtype: str) -> Value:
     """Add a node of a 32-bit graph so that it alone computes in another type."""
     inputs = tuple(builder.op("Cast", value, dtype=dtype) for value in node.inputs)
     return builder.op("Cast", builder.add(node._replace(inputs=inputs)), dtype="float32")
+
+
+def all_in_float64(graph: Graph) -> Graph:
+    """For a graph whose variables have 64 bits: tell the operators that do not take their type from an input."""
+
+    def rule(builder: GraphBuilder, node: Node, _: int) -> Value | None:
+        if (not node.inputs or node.op in _NAMING_THEIR_TYPE) and node.get("dtype") in (None, "float32"):
+            return builder.add(node._replace(attrs={**node.attrs, "dtype": "float64"}))
+        return None
+
+    return rewrite(graph, rule)
 
 
 def pool_before_ramp(graph: Graph) -> Graph:

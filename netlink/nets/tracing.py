@@ -62,6 +62,7 @@ class Trace:
     pending: list[str] = field(default_factory=list)  # layers that could not be lowered, for lack of a shape
     numbers: int = 0  # roughly, in all activations of one example (or of one step of its sequences)
     batch: Value | None = None  # some value whose first axis is the batch
+    need_batch_mates: set[str] = field(default_factory=set)  # moving means to which an example adds just one number
     one_at_a_time: bool = False  # some part would mix the examples of a batch
 
     def port(self, name: str, shape: Shape | None, encoder: Encoder | None = None) -> Tensor:

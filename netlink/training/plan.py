@@ -50,6 +50,11 @@ class Plan:
         self.learning_rate = self._automatic_rate() if options.learning_rate is None else options.learning_rate
         self.examples = options.round_length or len(prepared.training)
         self.batch_size = min(options.batch_size or self._automatic_batch_size(), self.examples)
+        if self.batch_size == 1 and (lonely := sorted(self._trace.need_batch_mates & live.keys())):
+            raise OptionError(
+                f"The batch normalization that keeps {lonely[0]!r} would standardize one number at a time, which "
+                "always gives 0. Use a batch_size of at least 2, or a NormalizationLayer."
+            )
 
     def batches(self, batch_size: int) -> Batches:
         prepared = self.prepared

@@ -172,6 +172,72 @@ def test_a_graph_that_mixes_examples_is_measured_one_example_at_a_time(model):
     assert nl.NetMeasurements(model.load(input=3), (x, x + 2), "MeanSquare") == pytest.approx(4)
 
 
+RANDOM_NODES = [
+    ("_random_uniform_like", {"low": 4, "high": 10}, 7, 3),
+    ("_random_normal_like", {"loc": -3, "scale": 2}, -3, 4),
+    ("_random_normal_like", {}, 0, 1),
+    ("_random_uniform", {"low": -6, "high": 0, "shape": (1, 4000)}, -3, 3),
+    ("_random_normal", {"loc": 2, "scale": 3, "shape": (1, 4000), "dtype": "None", "ctx": "gpu(0)"}, 2, 9),
+]
+
+
+@pytest.mark.parametrize(("op", "attrs", "mean", "variance"), RANDOM_NODES)
+@pytest.mark.parametrize("precision", ["Real32", "Real64"])
+def test_random_nodes_keep_their_distribution_and_follow_the_seed(model, op, attrs, mean, variance, precision):
+    y = model.linear("fc", model.data, 4000, 2)
+    model.op("broadcast_add", "noisy", y, model.op(op, "noise", *([] if "shape" in attrs else [y]), **attrs))
+    net, x = model.load(input=2), normal(4, 2)
+    plain = model.through_linear("fc", x)
+    noise = net(x, working_precision=precision) - plain
+    assert (noise.mean(), noise.var()) == (pytest.approx(mean, abs=0.3), pytest.approx(variance, rel=0.15))
+    options = {"max_training_rounds": 1, "learning_rate": 1e-6, "working_precision": precision, "progress": False}
+    losses = [nl.NetTrain(net, (x, plain + mean), random_seed=n, **options).training.round_losses for n in (1, 1, 2)]
+    assert losses[0] == losses[1] != losses[2]
+    assert losses[0][0] == pytest.approx(variance, rel=0.15)
+
+
+def test_a_randomized_relu_draws_its_slopes_only_in_training(model):
+    y = model.linear("fc", model.data, 4000, 2)
+    model.op("LeakyReLU", "ramp", y, act_type="rrelu", lower_bound=0.2, upper_bound=0.8)
+    net, x = model.load(input=2), normal(4, 2)
+    below = np.minimum(model.through_linear("fc", x), 0)
+    close(net(x), model.through_linear("fc", x) - below / 2)
+    slopes = np.where(below < 0, 0.5, 1)
+    close(net.gradient(x, weights=np.ones((4, 4000))), slopes @ model.arrays["fc_weight"], 1e-4)
+    options = {"max_training_rounds": 1, "learning_rate": 1e-6, "random_seed": 1, "progress": False}
+    losses = [nl.NetTrain(net, (x, net(x)), **options).training.round_losses for _ in range(2)]
+    assert losses[0] == losses[1]
+    assert losses[0][0] == pytest.approx(np.mean(below**2) * 0.6**2 / 12, rel=0.15)
+
+
+def test_batch_normalization_of_one_number_at_a_time_is_refused(model):
+    model.batch_norm("norm", model.linear("fc", model.data, 2, 3), 2)
+    data, options = (normal(8, 3), normal(8, 2)), {"batch_size": 1, "max_training_rounds": 1, "progress": False}
+    for net in (model.load(), nl.NetChain([2, nl.BatchNormalizationLayer()])):
+        with pytest.raises(nl.OptionError, match="batch_size of at least 2"):
+            nl.NetTrain(net, data, **options)
+    assert nl.NetTrain(net, data, learning_rate_multipliers={1: 0}, **options).training.batch_size == 1
+    images = nl.NetChain([nl.BatchNormalizationLayer(), 2])
+    mapped = nl.NetChain([nl.NetMapOperator(nl.BatchNormalizationLayer()), 2])
+    for net, x in ((images, normal(8, 1, 3, 3)), (mapped, normal(8, 4, 3))):
+        assert nl.NetTrain(net, (x, data[1]), **options).training.batch_size == 1
+
+
+def test_nodes_that_name_their_own_type_work_in_64_bits(model):
+    codes = model.op("one_hot", "codes", model.data, depth=3)
+    steps = model.op("Reshape", "steps", model.op("_arange", "range", start=0, stop=3), shape=(1, 1, 3))
+    model.op("broadcast_mul", "product", model.op("Cast", "cast", codes, dtype="float32"), steps)
+    result = model.load(input=2)(np.array([2, 1]), working_precision="Real64")
+    assert (result.dtype, result.tolist()) == (np.float64, [[0, 0, 2], [0, 1, 0]])
+
+
+@pytest.mark.parametrize(("op", "attrs"), [("argsort", {}), ("topk", {"k": 3, "is_ascend": True})])
+def test_positions_are_64_bit_numbers_in_64_bits(model, op, attrs):
+    model.op("elemwise_add", "total", model.op(op, "order", model.data, **attrs), model.data)
+    result = model.load(input=3)(np.array([30, 10, 20]), working_precision="Real64")
+    assert (result.dtype, result.tolist()) == (np.float64, [31, 12, 20])
+
+
 def test_anchors_are_given_to_each_example(model):
     net = model.load(
         model.op("relu", "scores", model.data), model.op("relu", "anchors", model.array("a", 1, 3, 4)), input=2

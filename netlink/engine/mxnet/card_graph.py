@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from netlink.engine.mxnet.library import CPU, Context
 from netlink.engine.mxnet.tuning import tuned
 from netlink.engine.protocol import Program
 from netlink.graph import Graph, GraphBuilder, Node, Value, rewrite
-from netlink.graph.rewrites import computed_in, pool_before_ramp
+from netlink.graph.rewrites import all_in_float64, computed_in, pool_before_ramp
 
 _PRODUCTS = {"FullyConnected", "Convolution", "Deconvolution"}
 
 
 def graph_for(context: Context, program: Program, *, training: bool = True) -> Graph:
+    if program.precision == "Real64":
+        program = replace(program, graph=all_in_float64(program.graph))
     return tuned(program, training=training) if context.kind == CPU.kind else card_graph(program)
 
 

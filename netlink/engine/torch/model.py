@@ -11,7 +11,7 @@ from netlink.engine.protocol import Feed, Program
 from netlink.engine.torch.host import Host, as_array
 from netlink.engine.torch.interpreter import Interpreter, Randomness
 from netlink.graph import Array, Graph
-from netlink.graph.rewrites import as_in_evaluation, pool_before_ramp
+from netlink.graph.rewrites import all_in_float64, as_in_evaluation, pool_before_ramp
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -21,6 +21,7 @@ class Model:
 
     def __init__(self, host: Host, program: Program, randomness: Randomness | None = None) -> None:
         graph = pool_before_ramp(program.graph if randomness else as_in_evaluation(program.graph))
+        graph = all_in_float64(graph) if program.precision == "Real64" else graph
         mixed = program.precision == "Mixed" and host.has_bfloat16
         self.host = host
         self.dtype = torch.float64 if program.precision == "Real64" else torch.float32

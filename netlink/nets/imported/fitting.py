@@ -14,6 +14,7 @@ from netlink.errors import ResourceError, ShapeError
 from netlink.graph import Graph, Node, Value
 from netlink.graph.graph import VARIABLE
 from netlink.nets.imported.batch_axis import SEVERAL, Place, Sizes, follow_batch
+from netlink.nets.imported.randomness import DRAWS, zeros_of_its_shape
 from netlink.nets.imported.symbol import SymbolGraph
 
 _KEPT = 64
@@ -96,6 +97,7 @@ def _measure(symbol: SymbolGraph, shapes: Mapping[str, Shape], batch: int) -> Si
     copies = [Node("_copy", f"{symbol.nodes[value.node].name}:output{value.output}", {}, (value,)) for value in others]
     values.update({copy.inputs[0]: copy.name for copy in copies})
     nodes = [node if node.op != VARIABLE else node._replace(attrs={}) for node in symbol.nodes]
+    nodes = [zeros_of_its_shape(node) if node.op in DRAWS else node for node in nodes]  # not all engines have them
     graph = Graph((*nodes, *copies), symbol.graph.outputs)
     known = {**symbol.array_shapes, **{name: (batch, *shape) for name, shape in shapes.items()}}
     try:

@@ -8,8 +8,9 @@ from math import prod
 from netlink.data.shapes import Shape
 from netlink.errors import OptionError
 from netlink.graph import Node, Value
-from netlink.graph.graph import VARIABLE
+from netlink.graph.graph import BATCH_NORMS, VARIABLE
 from netlink.nets.imported.fitting import Fit
+from netlink.nets.imported.randomness import DRAWS, drawn, randomized_ramp
 from netlink.nets.imported.stacks import layer_by_layer
 from netlink.nets.operations.indices import require_indices
 from netlink.nets.tracing import Scope, Tensor
@@ -38,6 +39,9 @@ def splice(scope: Scope, fit: Fit, variables: Mapping[str, Value]) -> dict[str, 
                 results = layer_by_layer(scope.graph, copy, fit.sizes[node.inputs[0]][-1])
             else:
                 results = [_copied(scope, copy, len(sizes))]
+            keeps_statistics = node.op in BATCH_NORMS and not node.get("use_global_stats")
+            if keeps_statistics and scope.batch is None and prod(sizes) == sizes[node.get("axis", 1)]:
+                trace.need_batch_mates.add(scope.node(copy.inputs[3]).name)
             trace.numbers += prod(sizes) if position in symbol.data_nodes else 0
         elif fit.mixer is not None and node.name in inputs:
             # Any larger batch is then an error, in an exported file too.
@@ -56,6 +60,10 @@ def _copied(scope: Scope, node: Node, rank: int) -> Value:
     graph = scope.graph
     if node.op == "_copy" or (node.op == "Dropout" and not (scope.trace.training and node.get("p", 0.5))):
         return node.inputs[0]
+    if node.op in DRAWS:
+        return drawn(scope, node)
+    if (node.op, node.get("act_type")) == ("LeakyReLU", "rrelu"):
+        return randomized_ramp(scope, node)
     if node.op == "RNN" and node.get("p"):  # the gradients of an evaluation are taken in training mode
         node = node._replace(attrs={**node.attrs, "p": "0"})
     if node.op == "SoftmaxActivation":
