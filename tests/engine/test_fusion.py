@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from netlink.engine import Program, Target, ask, evaluate
-from netlink.engine.mxnet.fusion import fused_json
+from netlink.engine.mxnet.fusion import fused_json, streamlined, with_ramps_in_norms
 from netlink.engine.mxnet.winograd import in_tiles
 from netlink.graph import GraphBuilder
 
@@ -47,7 +47,14 @@ def random_graph(seed):
         other = builder.op(op, other, **attrs) if op else other
         return builder.op("elemwise_add", *pick((x, other), (other, x)))
 
-    values = [(builder.op(pick("_mul_scalar", "_div_scalar"), builder.variable("x"), scalar=pick(1, -0.5, 3)), 3)]
+    def normalized(x, size):
+        arrays.setdefault(f"variance{size}", random.uniform(0.5, 2, size).astype(np.float32))
+        arrays.setdefault(f"mean{size}", random.standard_normal(size).astype(np.float32))
+        statistics = map(builder.variable, (f"mean{size}", f"variance{size}"))
+        return builder.op("BatchNorm", x, array("gamma", size), array("beta", size), *statistics, fix_gamma=False)
+
+    pixels = builder.op(pick("_plus_scalar", "_minus_scalar"), builder.variable("x"), scalar=pick(0, 1.5))
+    values = [(builder.op(pick("_mul_scalar", "_div_scalar"), pixels, scalar=pick(1, -0.5, 3)), 3)]
     for _ in range(8):
         x, channels = pick(values[-1], *values[-4:])
         groups, side = pick(1, 1, channels), pick(1, 3)
@@ -56,6 +63,7 @@ def random_graph(seed):
         options = {"kernel": (side, side), "pad": (side // 2,) * 2, "num_group": groups, "no_bias": len(inputs) == 2}
         x = builder.op("Convolution", *inputs, num_filter=size, layout=pick(None, "NCHW"), **options)
         x = perhaps_added(x, size)
+        x = x if pick(0, 1, 1) else normalized(x, size)
         values.append((x, size))
         op, attrs = pick(
             ("Activation", {"act_type": "relu"}),
@@ -92,6 +100,26 @@ def test_a_sum_that_is_read_twice_does_not_take_in_its_activation(is_sum_read_tw
     (fused,) = [node for node in json.loads(fused_json(graph, {"w": 256}))["nodes"] if "subgraphs" in node]
     assert list(fused["attrs"]) == [f"with_{option}" for option in options]
     assert_agree(graph, {"w": np.random.default_rng(1).standard_normal((16, 16, 1, 1))}, [(2, 16, 3, 3)] * 2)
+
+
+@pytest.mark.parametrize(("shift", "pad", "is_merged"), [(127.5, 0, True), (127.5, 1, False), (1e6, 0, False)])
+def test_centring_is_merged_only_where_that_keeps_the_result(shift, pad, is_merged):
+    builder, arrays = GraphBuilder(), {"w": np.random.default_rng(1).standard_normal((16, 3, 3, 3))}
+    x = builder.op("_div_scalar", builder.op("_minus_scalar", builder.variable("x"), scalar=shift), scalar=128)
+    y = builder.op("Convolution", x, builder.variable("w"), kernel=(3, 3), pad=(pad, pad), num_filter=16, no_bias=True)
+    graph = builder.build({"y": y})
+    assert any(node.op == "_minus_scalar" for node in streamlined(graph, arrays).nodes) != is_merged
+    assert_agree(graph, arrays, [(2, 3, 6, 5)])
+
+
+@pytest.mark.parametrize(("shape", "axis", "count"), [((2, 4, 4, 4), 1, 1), ((2, 4, 4, 4), 3, 0), ((2, 4, 4), 1, 0)])
+def test_only_a_normalization_of_images_takes_in_its_ramp(shape, axis, count):
+    builder, arrays = GraphBuilder(), {name: np.linspace(0.5, at + 1, 4) for at, name in enumerate("gbmv")}
+    y = builder.op("BatchNorm", *map(builder.variable, "xgbmv"), name="norm", axis=axis, fix_gamma=False)
+    graph = builder.build({"y": builder.op("Activation", y, act_type="relu")})
+    ops = [node.op for node in with_ramps_in_norms(graph, {"norm": shape}).nodes]
+    assert ops.count("_contrib_BatchNormWithReLU") == count
+    assert_agree(graph, arrays, [shape])
 
 
 def wide_convolutions(seed, **geometry):

@@ -11,7 +11,7 @@ from netlink.engine.cores import thread_count
 from netlink.engine.mxnet.arrays import NDArray
 from netlink.engine.mxnet.card_graph import graph_for
 from netlink.engine.mxnet.executor import Bindings, Executor, Shapes, infer_shapes
-from netlink.engine.mxnet.fusion import fused_json, streamlined
+from netlink.engine.mxnet.fusion import fused_json, streamlined, with_ramps_in_norms
 from netlink.engine.mxnet.library import CPU, Context, Library
 from netlink.engine.mxnet.small import with_light_operators
 from netlink.engine.mxnet.tuning import for_evaluation
@@ -60,7 +60,8 @@ class MXNetEvaluator:
         return _Binding(Executor(library, context, symbol, {**arrays, **inputs}, {}, sharing), inputs)
 
     def _for_onednn(self, shapes: Shapes) -> tuple[str, dict[str, NDArray]]:
-        graph = with_light_operators(in_tiles(self._graph, shapes, thread_count(), self._mix_kernels), shapes)
+        graph = in_tiles(self._graph, shapes, thread_count(), self._mix_kernels)
+        graph = with_light_operators(with_ramps_in_norms(graph, shapes), shapes)
         arrays = {**self._arrays, **self._held(graph.constants)}
         # The mixed kernels are left out of the fusion, which would copy them for each binding.
         symbol = fused_json(graph, {name: prod(array.shape) for name, array in arrays.items()})

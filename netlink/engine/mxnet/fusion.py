@@ -11,10 +11,12 @@ from functools import partial
 
 import numpy as np
 
+from netlink.engine.mxnet.executor import Shapes
 from netlink.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
 
 # Each binding keeps a copy of a fused convolution's weights. With more than these, the ReLU's share of time is small.
 _MOST_FUSED_WEIGHTS = 1 << 18
+_LARGEST_PIXEL = 255  # a larger shift, if it came after the sum, would cost too many digits
 _SUMS = {"elemwise_add", "_Plus", "_plus", "_add"}
 
 Arrays = Mapping[str, Array]
@@ -23,9 +25,25 @@ Known = Callable[[Value], Array | None]
 
 def streamlined(graph: Graph, arrays: Arrays) -> Graph:
     """The same results in fewer or quicker steps. Arrays that are merged become constants of the new graph."""
-    for rule in (_joined_arrays, _joined_arrays, _scaling_in_weights, _split_prelu):  # weights are padded on two axes
+    joined = (_joined_arrays,) * 2  # weights are padded on two axes
+    for rule in (*joined, _scaling_in_weights, _shift_in_biases, _split_prelu):
         graph = _applied(rule, graph, arrays)
     return graph
+
+
+def with_ramps_in_norms(graph: Graph, shapes: Shapes) -> Graph:
+    """Join each batch normalization of images to the ReLU that alone reads it."""
+
+    def rule(builder: GraphBuilder, node: Node, position: int) -> Value | None:
+        if (node.op, node.get("act_type")) != ("Activation", "relu"):
+            return None
+        norm, source = builder.nodes[node.inputs[0].node], graph.nodes[position].inputs[0]
+        if norm.op != "BatchNorm" or source.output or graph.uses[source.node] > 1:
+            return None
+        is_of_images = len(shapes.get(norm.name, ())) == 4 and norm.get("axis", 1) == 1
+        return builder.add(norm._replace(op="_contrib_BatchNormWithReLU", name=node.name)) if is_of_images else None
+
+    return rewrite(graph, rule)
 
 
 def fused_json(graph: Graph, sizes: Mapping[str, int]) -> str:
@@ -110,6 +128,21 @@ def _scaling_in_weights(builder: GraphBuilder, node: Node, known: Known) -> Valu
     if factor == 1 or not 1e-6 < abs(factor) < 1e6:
         return None
     return builder.add(node._replace(inputs=(data, builder.constant(weights * factor), *node.inputs[2:])))
+
+
+def _shift_in_biases(builder: GraphBuilder, node: Node, known: Known) -> Value | None:
+    """Merge the centring of pixels into the convolution that reads them, unless it pads them."""
+    if node.op != "Convolution" or any(node.get("pad") or ()):
+        return None
+    before, arrays = builder.nodes[node.inputs[0].node], [known(value) for value in node.inputs[1:]]
+    sign = {"_plus_scalar": 1, "_minus_scalar": -1}.get(before.op)
+    fixed = [array.astype(np.float64) for array in arrays if array is not None]
+    if not sign or len(fixed) < len(arrays) or not abs(before.get("scalar")) <= _LARGEST_PIXEL:
+        return None
+    weights, *biases = fixed
+    shifted = builder.constant(sum(biases) + sign * before.get("scalar") * weights.reshape(len(weights), -1).sum(1))
+    inputs = (before.inputs[0], node.inputs[1], shifted)
+    return builder.add(node._replace(attrs={**node.attrs, "no_bias": "False"}, inputs=inputs))
 
 
 def _split_prelu(builder: GraphBuilder, node: Node, known: Known) -> Value | None:
