@@ -66,8 +66,8 @@ class ArrayColumn(Column):
     def take(self, rows: Array) -> Array:
         if self.array.nbytes > cache_bytes():
             read_ahead(self.array, rows)
-        is_large = len(rows) * self.array.nbytes // len(self.array) > _QUICKLY_COPIED_BYTES
-        if len(rows) > 1 and is_large and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
+        is_large = len(rows) > 1 and len(rows) * self.example_bytes > _QUICKLY_COPIED_BYTES
+        if is_large and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
             part = self.array[rows[0] : rows[-1] + 1]  # no copy, so the user's array must be guarded
             part.flags.writeable = False
             return part

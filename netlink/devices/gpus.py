@@ -150,9 +150,8 @@ class OnCards(_BatchByBatch):
                     raise
             self._most_rows = (rows + 1) // 2
             worker.free_card()
-        halves = [{name: np.array_split(array, 2)[half] for name, array in feed.items()} for half in range(2)]
-        parts = zip(*(self.evaluate_in(worker, program, half) for half in halves), strict=True)
-        return list(map(np.concatenate, parts))
+        halves = Block(feed, (0, (rows + 1) // 2, rows))
+        return halves.outputs(partial(self.evaluate_in, worker, program))
 
     def _checked(
         self, worker: Worker, program: Program, outputs: list[Array], redo: Callable[[Placement], list[Array]]

@@ -44,7 +44,7 @@ class Node(NamedTuple):
     @property
     def channels_first(self) -> bool:
         """For a convolution or a pooling. Gluon spells out the default layout, which others leave unsaid."""
-        return str(self.get("layout") or "NC").startswith("NC")
+        return not str(self.get("layout")).endswith("C")
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +54,6 @@ def _automatic_size(trace: Trace, target: Target, steps: int) -> int:
     numbers = max(1, trace.numbers * steps)
     size = min(_NUMBERS_PER_BATCH // numbers, _LARGEST)
     if size < _MEDIUM:
-        weights = sum(prod(array.shape) for array in trace.arrays.values())
         least = _SMALL if target.gpu else min(_SMALL, 2 * thread_count())
-        size = max(size, least, min(_ACTIVATIONS_PER_WEIGHT * weights // numbers, _MEDIUM))
+        size = max(size, least, min(_ACTIVATIONS_PER_WEIGHT * trace.array_numbers // numbers, _MEDIUM))
     return 1 << (size.bit_length() - 1)

@@ -53,7 +53,7 @@ def title(net: Net) -> str:
     trace = net.traced
     if trace.pending:
         return f"{type(net).__name__} (some shapes not yet known)"
-    count, numbers = len(trace.arrays), sum(prod(spec.shape) for spec in trace.arrays.values())
+    count, numbers = len(trace.arrays), trace.array_numbers
     state = f"{numbers:,} number{'s' * (numbers != 1)} in {count:,} array{'s' * (count != 1)}" if count else "no arrays"
     present = {prefix + name for _, prefix, part in net.walk() for name in part.values}
     if missing := len(trace.arrays.keys() - present):

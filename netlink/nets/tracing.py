@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,10 @@ class Trace:
     batch: Value | None = None  # some value whose first axis is the batch
     need_batch_mates: set[str] = field(default_factory=set)  # moving means to which an example adds just one number
     one_at_a_time: bool = False  # some part would mix the examples of a batch
+
+    @property
+    def array_numbers(self) -> int:
+        return sum(prod(spec.shape) for spec in self.arrays.values())
 
     def port(self, name: str, shape: Shape | None, encoder: Encoder | None = None) -> Tensor:
         """Add an input variable, which is fed from a column."""

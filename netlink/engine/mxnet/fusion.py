@@ -17,7 +17,6 @@ from netlink.graph import Array, Graph, GraphBuilder, Node, Value, rewrite
 # Each binding keeps a copy of a fused convolution's weights. With more than these, the ReLU's share of time is small.
 _MOST_FUSED_WEIGHTS = 1 << 18
 _LARGEST_PIXEL = 255  # a larger shift, if it came after the sum, would cost too many digits
-_SUMS = {"elemwise_add", "_Plus", "_plus", "_add"}
 
 Arrays = Mapping[str, Array]
 Known = Callable[[Value], Array | None]
@@ -73,7 +72,7 @@ def _followers(graph: Graph, sole_readers: Mapping[int, int], position: int) -> 
         return [], {}
     if _is_fusable(graph.nodes[first]):
         return [first], {"with_act": "true"}
-    if graph.nodes[first].op not in _SUMS:
+    if graph.nodes[first].op != "elemwise_add":
         return [], {}
     if (second := sole_readers.get(first)) is None or not _is_fusable(graph.nodes[second]):
         return [first], {"with_sum": "true"}
@@ -136,10 +135,10 @@ def _shift_in_biases(builder: GraphBuilder, node: Node, known: Known) -> Value |
         return None
     before, arrays = builder.nodes[node.inputs[0].node], [known(value) for value in node.inputs[1:]]
     sign = {"_plus_scalar": 1, "_minus_scalar": -1}.get(before.op)
-    fixed = [array.astype(np.float64) for array in arrays if array is not None]
+    fixed = [array for array in arrays if array is not None]
     if not sign or len(fixed) < len(arrays) or not abs(before.get("scalar")) <= _LARGEST_PIXEL:
         return None
-    weights, *biases = fixed
+    weights, *biases = (array.astype(np.float64) for array in fixed)
     shifted = builder.constant(sum(biases) + sign * before.get("scalar") * weights.reshape(len(weights), -1).sum(1))
     inputs = (before.inputs[0], node.inputs[1], shifted)
     return builder.add(node._replace(attrs={**node.attrs, "no_bias": "False"}, inputs=inputs))

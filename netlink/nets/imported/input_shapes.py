@@ -39,7 +39,7 @@ def _needed(symbol: SymbolGraph, node: Node, result: Shape | None) -> Shape | No
     weights = symbol.array_shapes.get(symbol.nodes[node.inputs[1].node].name, ()) if node.inputs[1:] else ()
     if op in ("Convolution", "Deconvolution") and len(weights) > 2:
         groups, spatial = node.get("num_group", 1), (None,) * (len(weights) - 2)
-        if str(node.get("layout")).endswith("C"):
+        if not node.channels_first:
             return (None, *spatial, None)
         return (None, weights[1] * groups if op == "Convolution" else weights[0], *spatial)
     if op == "FullyConnected" and len(weights) == 2:

@@ -56,12 +56,10 @@ class BatchNormalizationLayer(Layer):
         channels = x.sizes[-self.interleaving]
         if scope.batch is None and VARYING not in x.sizes and fixed_size(x.sizes) == channels:
             scope.trace.need_batch_mates.add(scope.node(arrays["moving_mean"]).name)
-        if not self.interleaving or len(x.sizes) == 1:
-            return self._channels_first(scope, arrays, x)
-        inner, (rows,) = as_rows(scope, [x])
-        return from_rows(scope, Tensor(self._channels_first(inner, arrays, rows), rows.shape), x).value
+        if self.interleaving and len(x.sizes) > 1:
+            inner, (rows,) = as_rows(scope, [x])
+            return from_rows(scope, Tensor(self.lower(inner, arrays, rows), rows.shape), x).value
 
-    def _channels_first(self, scope: Scope, arrays: Arrays, x: Tensor) -> Value:
         def normalized(value: Value) -> Value:
             return scope.op(
                 "BatchNorm", value, *arrays.values(), eps=self.epsilon, momentum=self.momentum, fix_gamma=False

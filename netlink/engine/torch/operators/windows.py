@@ -31,14 +31,10 @@ def _geometry(node: Node, x: Tensor) -> tuple[Sizes, Sizes, Sizes, Sizes]:
     return kernel, integers(node, "stride", ones), integers(node, "pad", zeros), integers(node, "dilate", ones)
 
 
-def _channels_last(node: Node) -> bool:
-    return str(node.get("layout")).endswith("C")
-
-
 @operator("Convolution", "Convolution_v1")
 @in_definite_layout
 def convolution(node: Node, x: Tensor, weights: Tensor, biases: Tensor | None = None) -> Tensor:
-    if _channels_last(node):
+    if not node.channels_first:
         refuse(node, "the channels last")
     kernel, stride, padding, dilation = _geometry(node, x)
     return _CONVOLUTIONS[len(kernel)](x, weights, biases, stride, padding, dilation, node.get("num_group", 1))
@@ -47,7 +43,7 @@ def convolution(node: Node, x: Tensor, weights: Tensor, biases: Tensor | None = 
 @operator("Deconvolution")
 @in_definite_layout
 def deconvolution(node: Node, x: Tensor, weights: Tensor, biases: Tensor | None = None) -> Tensor:
-    if _channels_last(node):
+    if not node.channels_first:
         refuse(node, "the channels last")
     kernel, stride, padding, dilation = _geometry(node, x)
     extra: Sizes = integers(node, "adj", (0,) * len(kernel))
@@ -61,7 +57,7 @@ def deconvolution(node: Node, x: Tensor, weights: Tensor, biases: Tensor | None 
 @operator("Pooling", "Pooling_v1")
 @in_definite_layout
 def pooling(node: Node, x: Tensor) -> Tensor:
-    return _pool(node, x.movedim(-1, 1)).movedim(1, -1) if _channels_last(node) else _pool(node, x)
+    return _pool(node, x) if node.channels_first else _pool(node, x.movedim(-1, 1)).movedim(1, -1)
 
 
 def _pool(node: Node, x: Tensor) -> Tensor:
