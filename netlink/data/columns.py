@@ -29,6 +29,10 @@ class Column(ABC):
     def take(self, rows: Array) -> Array:
         """Return these examples as one array, perhaps a read-only view. Sequences end in a padding of zeros."""
 
+    def between(self, start: int, stop: int) -> Array:
+        """The same for examples that follow each other."""
+        return self.take(np.arange(start, stop))
+
     @property
     def example_bytes(self) -> int:
         steps = 1 if self.lengths is None else int(self.lengths.mean()) + 1
@@ -38,7 +42,7 @@ class Column(ABC):
         """Go through all the examples in bounded memory, giving each part with its first row."""
         count = max(1, _PART_BYTES // max(1, self.example_bytes))
         for start in range(0, len(self), count):
-            yield start, self.take(np.arange(start, min(start + count, len(self))))
+            yield start, self.between(start, min(start + count, len(self)))
 
     def preload(self) -> None:  # noqa: B027 (most columns have nothing to do)
         """Many rounds will follow: do now what need be done only once, and raise any error that lies in wait."""
@@ -68,12 +72,15 @@ class ArrayColumn(Column):
             read_ahead(self.array, rows)
         is_large = len(rows) > 1 and len(rows) * self.example_bytes > _QUICKLY_COPIED_BYTES
         if is_large and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
-            part = self.array[rows[0] : rows[-1] + 1]  # no copy, so the user's array must be guarded
-            part.flags.writeable = False
-            return part
+            return self.between(rows[0], rows[-1] + 1)
         # `take` is the quicker, but would first copy a whole array that has another layout.
         flags = self.array.flags
         return self.array.take(rows, 0) if flags.c_contiguous and flags.aligned else self.array[rows]
+
+    def between(self, start: int, stop: int) -> Array:
+        part = self.array[start:stop]  # no copy, so the user's array must be guarded
+        part.flags.writeable = False
+        return part
 
 
 class SparseColumn(Column):

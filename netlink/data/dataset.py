@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,10 +24,15 @@ class Dataset:
 
     def __init__(self, columns: Mapping[str, Column], rows: Array | None = None) -> None:
         self.columns = columns
-        self.rows = np.arange(len(next(iter(columns.values())))) if rows is None else rows
+        self._chosen = rows
+        self._count = len(next(iter(columns.values())) if rows is None else rows)
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self._count
+
+    @cached_property
+    def rows(self) -> Array:
+        return np.arange(len(self)) if self._chosen is None else self._chosen
 
     @property
     def lengths(self) -> Array | None:
@@ -37,12 +44,14 @@ class Dataset:
     def example_bytes(self) -> int:
         return sum(column.example_bytes for column in self.columns.values())
 
-    def feed(self, positions: Array, dtype: DTypeLike) -> dict[str, Array]:
+    def feed(self, positions: Array | slice, dtype: DTypeLike) -> dict[str, Array]:
         """Return a batch for an engine. Only floats wider than `dtype` are converted; 8-bit pixels stay 8-bit."""
-        rows = self.rows[positions]
+        # For narrow examples, making and following a list of rows takes longer than evaluating them.
+        is_stretch = self._chosen is None and isinstance(positions, slice)
+        rows: Any = positions if is_stretch else self.rows[positions]
         feed = {}
         for name, column in self.columns.items():
-            batch = column.take(rows)
+            batch = column.between(*rows.indices(len(self))[:2]) if is_stretch else column.take(rows)
             wide = batch.dtype.kind == "f" and batch.itemsize > np.dtype(dtype).itemsize
             feed[name] = np.ascontiguousarray(batch, dtype if wide else batch.dtype.newbyteorder("="))
             if column.lengths is not None:

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 PRECISIONS: tuple[Precision, ...] = ("Real32", "Real64", "Mixed")
 
 _SECONDS_WORTH_A_THREAD = 0.0005
-_FIRST = np.arange(1)
 
 Outputs = dict[str, Any]
 """By output: an array with a row for each example, or a list of arrays where their lengths vary."""
@@ -88,23 +87,22 @@ def run(compiled: Compiled, dataset: Dataset, placement: Placement, batch_size: 
     program, trace = compiled
     check_dataset(trace, dataset)
     if len(dataset) == 1:
-        return _evaluated(program, dataset.feed(_FIRST, program.dtype), placement, 1)
+        return _evaluated(program, dataset.feed(slice(1), program.dtype), placement, 1)
     plan = list(batches(dataset, trace, placement.target, batch_size, joined=True))
-    is_in_order = dataset.lengths is None
-    if len(plan) == 1 and is_in_order and plan[0].wanted == len(plan[0].positions):
-        return _evaluated(program, dataset.feed(plan[0].positions, program.dtype), placement, plan[0].size)
+    if len(plan) == 1 and isinstance(plan[0].positions, slice):
+        outputs = _evaluated(program, plan[0].feed(dataset, program.dtype), placement, plan[0].size)
+        return {name: rows[: len(dataset)] for name, rows in outputs.items()} if plan[0].spare else outputs
     results: Outputs = {}
-    for (positions, count, size), feed in zip(plan, _feeds(dataset, plan, program.dtype), strict=True):
+    for (positions, count, _, size), feed in zip(plan, _feeds(dataset, plan, program.dtype), strict=True):
         for name, rows in _evaluated(program, feed, placement, size).items():
             if isinstance(rows, list):
                 kept = results.get(name) or results.setdefault(name, [None] * len(dataset))
-                for position, row in zip(positions[:count], rows, strict=False):
+                for position, row in zip(np.r_[positions], rows, strict=False):
                     kept[position] = row
             else:
                 if name not in results:
                     results[name] = np.empty((len(dataset), *rows.shape[1:]), rows.dtype)
-                place = slice(positions[0], positions[0] + count) if is_in_order else positions[:count]
-                results[name][place] = rows[:count]
+                results[name][positions] = rows[:count]
     return results
 
 
@@ -125,12 +123,12 @@ def _evaluated(program: Program, feed: Feed, placement: Placement, size: int) ->
 def _feeds(dataset: Dataset, plan: list[Batch], dtype: DTypeLike) -> Iterator[Feed]:
     """Make each feed while the engine works on the one before, unless they are quicker made than handed over."""
     started = time.perf_counter()
-    feed: Feed = dataset.feed(plan[0].positions, dtype)
+    feed = plan[0].feed(dataset, dtype)
     is_slow = time.perf_counter() - started > _SECONDS_WORTH_A_THREAD
     with ExitStack() as stack:
         thread = None
         for batch in plan[1:]:
-            take: Callable[[], Feed] = partial(dataset.feed, batch.positions, dtype)
+            take: Callable[[], Feed] = partial(batch.feed, dataset, dtype)
             if is_slow:
                 # Executors refuse work once the main thread has ended, though other threads may go on serving.
                 with suppress(RuntimeError):

@@ -72,11 +72,11 @@ def gradient(net: Net, inputs: Any, at: Key, output: str | None, weights: Any, o
 
     found: list[Any] = [None] * len(dataset)
     total: Any = 0.0
-    for positions, count, _ in batches(dataset, trace, placement.target, batch_size):
-        feed = dataset.feed(positions[:count], program.dtype)
+    for batch in batches(dataset, trace, placement.target, batch_size):
+        feed, positions = dataset.feed(batch.positions, program.dtype), np.r_[batch.positions]
         seen = dict(zip(forward.graph.outputs, placement.evaluate(forward, feed), strict=True))
         feed[_PROBE], feed[_WEIGHTS] = np.zeros_like(seen["place"]), np.zeros_like(seen["result"])
-        for row, position in enumerate(positions[:count]):
+        for row, position in enumerate(positions):
             _fill(_unpadded(feed[_WEIGHTS], seen, "result", row), rows[position])
         feed = {name: feed[name] for name in backward.inputs}
         slopes = placement.gradient(backward, feed, variable)
@@ -85,7 +85,7 @@ def gradient(net: Net, inputs: Any, at: Key, output: str | None, weights: Any, o
             continue
         if (encoder := net.encoder(variable)) and encoder.scaling is not None:
             slopes /= encoder.scaling[0]  # the variable is the example from before the engine scales it
-        for row, position in enumerate(positions[:count]):
+        for row, position in enumerate(positions):
             found[position] = _unpadded(slopes, seen, "place", row)
     if variable in program.arrays:
         return total

@@ -41,3 +41,12 @@ def test_large_activations_make_batches_small_and_many_weights_large(monkeypatch
     net = nl.NetChain([nl.Ramp, *head], input=1 << 21)
     dataset, _ = net.evaluation.encode(np.zeros((2, 1 << 21), np.uint8))
     assert next(batching.batches(dataset, net.traced, Target(gpu=gpu), None)).size == size
+
+
+@pytest.mark.parametrize(("count", "sent"), [(9_001, [[10_240]]), (140_001, [[65_536] * 2, [10_240]])])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda x: x[::-1].astype(">f8")])
+def test_narrow_examples_go_in_long_batches_and_come_back_in_order(crossings, count, sent, layout):
+    x = layout(np.random.default_rng(0).normal(size=(count, 2)).astype(np.float32))
+    net = nl.NetInitialize(nl.LinearLayer(2, input=2))
+    np.testing.assert_allclose(net(x), x @ net["weights"].T, atol=1e-5)
+    assert crossings == sent
