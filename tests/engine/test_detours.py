@@ -121,3 +121,16 @@ def test_a_shape_is_taken_from_memory_that_a_convolution_has_reused():
     wide = builder.op("Convolution", y, builder.variable("w"), kernel=(1, 3), pad=(0, 1), num_filter=32, no_bias=True)
     graph = builder.build({"wide": wide, "y": builder.op("reshape_like", y, builder.nodes[y.node].inputs[0])})
     assert_evaluates_alike(Target(), graph, arrays)
+
+
+@pytest.mark.parametrize("cut", [("BlockGrad", {}), ("floor", {}), ("_greater_scalar", {"scalar": 0.1})])
+def test_a_branch_whose_gradient_is_zero(cut):
+    steps = [convolution(16, 3), cut, ("Pooling", {"kernel": (2, 2)}), convolution(16, 16), convolution(16, 16)]
+    builder, y, arrays = graph_of(IMAGE, steps)
+    graph, names = with_loss(builder, y, arrays), list(arrays)
+    (_, actual), (_, exact) = (
+        ask(Target(), "gradients", Program(graph, arrays, p), {}, names) for p in ("Real32", "Real64")
+    )
+    assert not exact["Convolution0.0"].any()
+    for name in names:
+        np.testing.assert_allclose(actual[name], exact[name], atol=1e-5 * np.abs(exact[name]).max(), err_msg=name)

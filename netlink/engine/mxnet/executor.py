@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from ctypes import POINTER, byref, c_int, c_uint, c_void_p
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
 from itertools import accumulate, chain
 from math import prod
 from typing import Any, Generic, TypeVar
@@ -105,11 +108,27 @@ class Executor:
     def __del__(self) -> None:
         self._library.MXExecutorFree(self._handle)
 
+    def has_zero_gradients(self) -> bool:
+        """Whether some value gets no gradient but zeros, as before a comparison or a `BlockGrad`."""
+        listing = c_char_p()
+        self._library.MXExecutorPrint(self._handle, byref(listing))
+        return bool(re.search(rb"^Op:zeros_like, Name=.*_backward$", listing.value or b"", re.MULTILINE))
+
     def forward(self, training: bool) -> None:
         self._library.MXExecutorForward(self._handle, training)
 
     def backward(self, output_gradient: NDArray) -> None:
         self._library.MXExecutorBackwardEx(self._handle, 1, byref(output_gradient.handle), 1)
+
+
+@contextmanager
+def separate_memory() -> Iterator[None]:
+    """In executors that are bound meanwhile, no value takes over the memory of a finished one."""
+    os.environ["NNVM_EXEC_MATCH_RANGE"] = "0"
+    try:
+        yield
+    finally:
+        del os.environ["NNVM_EXEC_MATCH_RANGE"]
 
 
 class Bindings(Generic[T]):

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netlink.engine.mxnet.arrays import NDArray
-from netlink.engine.mxnet.executor import Executor, Shapes, infer_shapes
-from netlink.engine.mxnet.library import Context, Library
+from netlink.engine.mxnet.executor import Executor, Shapes, infer_shapes, separate_memory
+from netlink.engine.mxnet.library import CPU, Context, Library
 from netlink.engine.mxnet.queue import Inlet
 from netlink.engine.mxnet.small import with_light_operators
 from netlink.engine.noise import Noise
@@ -50,9 +50,12 @@ class TrainingPass:
         self.inlets = {name: Inlet(a).put if library.queued else a.fill for name, a in self.inputs.items()}
         variables = {**arrays, **self.inputs, **self._noise}
         gradients = {**{name: self._empty(variables[name].shape) for name in _siblings(graph, gradients)}, **gradients}
-        self._executor: Executor = Executor(
-            library, context, graph, variables, gradients, sharing._executor if sharing else None
-        )
+        bind = partial(Executor, library, context, graph, variables, gradients, sharing._executor if sharing else None)
+        self._executor: Executor = bind()
+        if context.kind == CPU.kind and self._executor.has_zero_gradients():
+            # MXNet makes those zeros like the value, whose memory may by then hold a blocked array of another size.
+            with separate_memory():
+                self._executor = bind()
         (self.output,) = self._executor.outputs
         self._output_gradient = NDArray.holding(library, context, np.full(self.output.shape, weight), dtype)
 
