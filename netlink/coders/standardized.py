@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from netlink.coders.coder import Decoder, Encoder
+from netlink.coders.vectors import in_order, labels_of
 from netlink.data.columns import Column, MappedColumn
 from netlink.data.numbers import numeric_column, rank_of
 from netlink.data.shapes import Shape, describe
@@ -24,6 +26,8 @@ class StandardizedEncoder(Encoder):
 
     mean: Any = None
     std: Any = None
+    _: KW_ONLY
+    names: tuple[str, ...] = ()  # of the columns that it was fitted to, by which a frame is matched
 
     def __post_init__(self) -> None:
         if self.mean is not None or self.std is not None:
@@ -47,7 +51,9 @@ class StandardizedEncoder(Encoder):
         origin = column.take(np.arange(1))[0].astype(np.float64)
         mean = sum((part - origin).sum(0) for _, part in column.parts()) / len(column)
         variance = sum(np.square(part - origin - mean).sum(0) for _, part in column.parts()) / len(column)
-        return self.changed(mean=origin + mean, std=np.where(variance > 0, np.sqrt(variance), 1))
+        return self.changed(
+            mean=origin + mean, std=np.where(variance > 0, np.sqrt(variance), 1), names=labels_of(values)
+        )
 
     def is_batch(self, value: Any) -> bool:
         return rank_of(value) > 1
@@ -56,7 +62,8 @@ class StandardizedEncoder(Encoder):
         if not self.is_fitted:
             raise OptionError("The encoder has no mean and std yet. Give them, train the net, or use `fitted(data)`.")
         mean, std = np.array(self.mean), np.array(self.std)
-        return MappedColumn(numeric_column(values, what, self.shape), lambda batch: (batch - mean) / std)
+        column = numeric_column(in_order(values, self.names, what), what, self.shape)
+        return MappedColumn(column, lambda batch: (batch - mean) / std)
 
 
 class StandardizedDecoder(Decoder):

@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from netlink.coders.standardized import StandardizedEncoder
+from netlink.coders.vectors import VectorEncoder
 from netlink.engine import TrainerState
 from netlink.errors import OptionError
 from netlink.formats.container import digest, read_container, write_container
+from netlink.nets.net import Net
 from netlink.records import brief
 from netlink.training.history import History, Snapshot
 from netlink.training.plan import Plan
@@ -88,7 +91,7 @@ def identity_of(plan: Plan) -> dict[str, Any]:
         "data": None if prepared.generate else prepared.training.digest(),
         "validation_set": prepared.validation
         and (len(prepared.validation) if held_out else prepared.validation.digest()),
-        "net": digest(plan.net),
+        "net": digest(_without_column_names(plan.net)),
         "loss_function": digest({port: tuple(term) for port, term in prepared.objective.terms.items()}),
         "method": digest(options.method),
         "batch_size": options.batch_size,
@@ -101,3 +104,14 @@ def identity_of(plan: Plan) -> dict[str, Any]:
         else digest(options.stopping_criterion),
         "measurements": tuple(options.measurements),
     }
+
+
+def _without_column_names(net: Net) -> Net:
+    """The same numbers make the same run, whether they come in a frame or in an array."""
+    plain: dict[str, Any] = {}
+    for port in net.input_ports:
+        if isinstance(encoder := net.encoder(port), VectorEncoder):
+            plain[port] = encoder.shape
+        elif isinstance(encoder, StandardizedEncoder) and encoder.names:
+            plain[port] = encoder.changed(names=())
+    return net.changed(input={**net.input, **plain}) if plain else net

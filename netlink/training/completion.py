@@ -14,6 +14,7 @@ from netlink.coders.coder import Decoder
 from netlink.coders.images import are_pictures, encoder_for
 from netlink.coders.scalars import ScalarDecoder
 from netlink.coders.tables import TableEncoder
+from netlink.coders.vectors import VectorEncoder, labels_of
 from netlink.data.columns import Column
 from netlink.data.dataset import Dataset
 from netlink.data.folders import class_folders, is_path
@@ -64,8 +65,10 @@ def with_encoders(net: Net, raw: Mapping[str, Any], kept: Array | None, features
         encoder, values, shape = net.encoder(port), raw[port], net.input_shapes[port]
         if encoder is None and isinstance(values, Table):
             encoder = TableEncoder(features_by_port(net, features)[port] or None)
-        elif encoder is None and shape is None and _has_named_columns(values):
+        elif encoder is None and shape is None and is_frame(values) and labels_of(values):
             encoder = TableEncoder()
+        elif encoder is None and is_frame(values) and shape == (len(labels_of(values)),) != (1,):
+            encoder = VectorEncoder(labels_of(values))
         elif encoder is None and are_pictures(values):
             encoder = encoder_for(values, shape, port_name(port))
         if isinstance(encoder, TableEncoder) and isinstance(values, Table):
@@ -115,11 +118,6 @@ def encoded(objective: Objective, raw: Mapping[str, Any], inputs: Mapping[str, C
             classes = decoder.size if decoder and has_indices else None
             columns[target_name(port)] = objective.fitted_target(port, column, classes=classes)
     return Dataset(columns)
-
-
-def _has_named_columns(values: Any) -> bool:
-    """A frame that merely wraps an array numbers its columns, and is that array."""
-    return is_frame(values) and not all(isinstance(name, int) for name in getattr(values, "columns", [""]))
 
 
 def _output_for(net: Net, port: str, targets: Any, term: Term) -> Decoder | Shape | None:

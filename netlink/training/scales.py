@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from netlink.coders.vectors import VectorEncoder
 from netlink.data.columns import Column
 from netlink.data.dataset import Dataset
 from netlink.graph import Array
@@ -22,7 +23,7 @@ def input_advice(net: Net, inputs: Mapping[str, Column]) -> str | None:
     """For a net of one input, where a linear layer meets large numbers as they are."""
     (port, column), *others = inputs.items()
     first = next(part for _, _, part in net.walk() if not part.children)
-    if others or not isinstance(first, LinearLayer) or net.encoder(port) or len(column.shape) != 1:
+    if others or not isinstance(first, LinearLayer) or not _is_plain(net, port) or len(column.shape) != 1:
         return None
     numbers = column.take(_spread_over(len(column)))
     if _size(numbers) <= _LARGE:
@@ -52,12 +53,16 @@ def head_start(given: Net, objective: Objective, training: Dataset) -> tuple[dic
             continue
         targets = column.take(rows).reshape(len(rows), -1).astype(np.float64)
         if targets.shape[1:] == net.arrays[biases].shape and _size(targets) > _LARGE:
-            plain = [training.columns[name] for name in net.input_ports if not net.encoder(name)]
+            plain = [training.columns[name] for name in net.input_ports if _is_plain(net, name)]
             inputs = max((_size(each.take(rows[:: 1 + len(rows) // 32])) for each in plain), default=1)
             spread = _size(targets - targets.mean(axis=0))
             arrays[biases] = targets.mean(axis=0)
             multipliers.update({biases: max(1, spread), weights: max(1, spread / max(1, inputs))})
     return arrays, multipliers
+
+
+def _is_plain(net: Net, port: str) -> bool:
+    return isinstance(net.encoder(port), VectorEncoder | None)
 
 
 def _size(numbers: Array) -> float:

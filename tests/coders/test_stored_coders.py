@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pandas as pd
+
 import netlink as nl
 
 
@@ -25,3 +27,9 @@ def test_coders_saved_by_the_first_release_mean_the_same():
     assert decoded("boolean", [0.9]) is True
     assert decoded("image", [[[1.0]]]).getpixel((0, 0)) == 255
     assert decoded("standardized", [1, -0.5]).tolist() == [3, 0]
+
+
+def test_saved_names_of_columns_mean_the_same():
+    net, frame = nl.load(Path(__file__).parent / "samples" / "columns-1.netlink"), pd.DataFrame({"a": [6], "b": [5]})
+    assert net.encoder("plain")(frame).tolist() == [[5, 6]]
+    assert net.encoder("scaled")(frame).tolist() == [[2, 1]]

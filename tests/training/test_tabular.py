@@ -174,3 +174,43 @@ def test_penguins_with_default_options(shared, name, species, mass):
     assert nl.NetMeasurements(nl.NetTrain(classifier(), known, target=species, progress=False), test) >= 0.97
     net = nl.NetTrain(nl.NetChain([32, nl.Ramp, 1]), known, target=mass, progress=False)
     assert 1 - np.mean((net(test) - test[mass]) ** 2) / test[mass].var(ddof=0) > 0.8
+
+
+def numbers():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["c", "a", "b"])
+    return frame * 100, 900 + 300 * frame.a + frame.b
+
+
+PLAIN_INPUTS = pytest.mark.parametrize("declared", [3, nl.NetEncoder.standardized()], ids=["size", "standardized"])
+
+
+@PLAIN_INPUTS
+def test_a_net_of_plain_numbers_finds_a_frames_columns_by_name(declared, tmp_path):
+    (frame, y), net = numbers(), nl.NetChain([4, nl.Tanh, 1], input=declared)
+    turned = frame[["b", "c", "a"]]
+    by_position = train(net, (frame.to_numpy(), y), 3, validation_set=(frame.to_numpy(), y))
+    trained = train(net, (frame, y), 3, validation_set=(turned, y))
+    np.testing.assert_allclose(trained.training.validation_losses, by_position.training.validation_losses, rtol=1e-5)
+    trained.save(tmp_path / "net.netlink")
+    loaded, expected = nl.load(tmp_path / "net.netlink"), by_position(frame.to_numpy())
+    rows = [turned.iloc[0], *frame.to_numpy()[1:]]
+    for form in (
+        frame,
+        turned,
+        turned.rename(columns=str.upper).assign(note="x"),
+        pd.DataFrame(frame.to_numpy()),
+        rows,
+    ):
+        np.testing.assert_allclose(loaded(form), expected, rtol=1e-5)
+    assert loaded(turned.iloc[7]) == pytest.approx(expected[7], rel=1e-5)
+    with pytest.raises(nl.DataError, match="no column 'a'"):
+        loaded(frame.rename(columns={"a": "z"}))
+
+
+@PLAIN_INPUTS
+def test_a_frame_resumes_the_run_of_its_array(declared, tmp_path):
+    (frame, y), net = numbers(), nl.NetChain([4, nl.Tanh, 1], input=declared)
+    first = train(net, (frame.to_numpy(), y), 2, checkpoint=tmp_path).training
+    assert train(net, (frame, y), 3, checkpoint=tmp_path).training.round_losses[:2] == first.round_losses
+    with pytest.raises(nl.OptionError, match="differs in data"):
+        train(net, (frame[["b", "c", "a"]], y), 4, checkpoint=tmp_path)
