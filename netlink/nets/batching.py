@@ -55,10 +55,8 @@ def batches(
             most = _BYTES_PER_CROSSING // (dataset.example_bytes + 4 * results + _BYTES_PER_POSITION)
             count *= max(1, min(min(most, total - start) // size, _BATCHES_PER_CROSSING))
         count = min(count, total - start)
-        stretch = slice(start, start + count)
-        yield Batch(
-            stretch if order is None else order[stretch], count, max(0, min(round_up(count), size) - count), size
-        )
+        stretch, spare = slice(start, start + count), max(0, min(round_up(count), size) - count)
+        yield Batch(stretch if order is None else order[stretch], count, spare, size)
         start += count
 
 
