@@ -17,7 +17,7 @@ from netlink.data.csv_files import read_csv
 from netlink.data.folders import is_path
 from netlink.data.numbers import leading_shape, positional
 from netlink.data.shapes import Shape
-from netlink.data.table import Table, is_frame, name_key, table_of
+from netlink.data.table import Table, is_frame, is_series, name_key, table_of
 from netlink.errors import DataError, OptionError
 from netlink.graph import Array
 from netlink.records import brief
@@ -99,7 +99,7 @@ class TableEncoder(Encoder):
         if isinstance(value, Mapping):
             used = set(map(name_key, self.names))
             return any(leading_shape(cell) for name, cell in value.items() if name_key(name) in used)
-        if _is_series(value):  # a row of a frame, or the only column that is needed
+        if is_series(value):  # a row of a frame, or the only column that is needed
             return len(self.names) == 1 and name_key(self.names[0]) not in map(name_key, value.index)
         if is_path(value) or is_frame(value) or isinstance(value, Table):
             return True
@@ -207,9 +207,5 @@ def column_names(option: str, given: Any) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def _is_series(value: Any) -> bool:
-    return hasattr(value, "iloc") and not is_frame(value)
-
-
 def _has_names(row: Any) -> bool:
-    return isinstance(row, Mapping) or _is_series(row) or hasattr(row, "_asdict")
+    return isinstance(row, Mapping) or is_series(row) or hasattr(row, "_asdict")

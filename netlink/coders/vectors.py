@@ -10,7 +10,7 @@ from netlink.coders.coder import Encoder
 from netlink.data.columns import Column
 from netlink.data.numbers import numeric_column, rank_of
 from netlink.data.shapes import Shape
-from netlink.data.table import is_frame, table_of
+from netlink.data.table import frame_names, is_frame, is_series, table_of
 
 
 class VectorEncoder(Encoder):
@@ -31,12 +31,7 @@ class VectorEncoder(Encoder):
 
 def labels_of(values: Any) -> tuple[str, ...]:
     """The names in a frame or in a pandas row. One that merely wraps an array numbers them, and has none."""
-    if isinstance(values, np.ndarray):
-        return values.dtype.names or ()
-    if is_frame(values):
-        labels = values.columns if hasattr(values, "iloc") else getattr(values, "column_names", values.columns)
-    else:
-        labels = values.index if hasattr(values, "iloc") else ()
+    labels = frame_names(values) if is_frame(values) else values.index if is_series(values) else ()
     return () if all(isinstance(label, int) for label in labels) else tuple(map(str, labels))
 
 
@@ -46,7 +41,7 @@ def in_order(values: Any, names: tuple[str, ...], what: str) -> Any:
     >>> in_order(np.array([(1, 2)], [("b", int), ("a", int)]), ("a", "b"), "the input")
     array([[2, 1]])
     """
-    if names and isinstance(values, list) and any(hasattr(row, "iloc") for row in values):
+    if names and isinstance(values, list) and any(map(is_series, values)):
         return [_row_in_order(row, names, what) for row in values]
     if not (names and is_frame(values)) or labels_of(values) in ((), names):
         return values
@@ -55,6 +50,6 @@ def in_order(values: Any, names: tuple[str, ...], what: str) -> Any:
 
 
 def _row_in_order(row: Any, names: tuple[str, ...], what: str) -> Any:
-    if is_frame(row) or labels_of(row) in ((), names):
+    if not is_series(row) or labels_of(row) in ((), names):
         return row
     return in_order(row.to_frame().T, names, what)[0]

@@ -132,14 +132,24 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "columns") or bool(isinstance(value, np.ndarray) and value.dtype.names)
 
 
+def is_series(value: Any) -> bool:
+    """Whether it is one row or one column of a pandas frame."""
+    return hasattr(value, "iloc") and not is_frame(value)
+
+
+def frame_names(frame: Any) -> Any:
+    if isinstance(frame, np.ndarray):
+        return frame.dtype.names
+    return frame.columns if hasattr(frame, "iloc") else getattr(frame, "column_names", frame.columns)
+
+
 def table_of(data: Any, what: str) -> Table:
     """Make a table of a frame, a dict of columns or a list of dicts."""
     columns: list[tuple[Any, Any]]
     if hasattr(data, "iloc") and is_frame(data):
         columns = list(data.items())
     elif is_frame(data):
-        names = data.dtype.names if isinstance(data, np.ndarray) else getattr(data, "column_names", data.columns)
-        columns = [(name, np.atleast_1d(data[name])) for name in names]
+        columns = [(name, np.atleast_1d(data[name])) for name in frame_names(data)]
     elif isinstance(data, Mapping):
         columns = list(data.items())
     elif isinstance(data, (list, tuple)) and data and all(isinstance(row, Mapping) for row in data):
