@@ -27,7 +27,7 @@ class StandardizedEncoder(Encoder):
     mean: Any = None
     std: Any = None
     _: KW_ONLY
-    names: tuple[str, ...] = ()  # of the columns that it was fitted to, by which a frame is matched
+    names: tuple[str, ...] = ()  # of the columns that it was fitted to or trained on, by which a frame is matched
 
     def __post_init__(self) -> None:
         if self.mean is not None or self.std is not None:

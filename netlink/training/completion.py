@@ -13,6 +13,7 @@ from netlink.coders.classes import ClassDecoder, sorted_classes
 from netlink.coders.coder import Decoder
 from netlink.coders.images import are_pictures, encoder_for
 from netlink.coders.scalars import ScalarDecoder
+from netlink.coders.standardized import StandardizedEncoder
 from netlink.coders.tables import TableEncoder
 from netlink.coders.vectors import VectorEncoder, labels_of
 from netlink.data.columns import Column
@@ -69,6 +70,8 @@ def with_encoders(net: Net, raw: Mapping[str, Any], kept: Array | None, features
             encoder = TableEncoder()
         elif encoder is None and is_frame(values) and shape == (len(labels_of(values)),) != (1,):
             encoder = VectorEncoder(labels_of(values))
+        elif isinstance(encoder, StandardizedEncoder) and not encoder.names and labels_of(values):
+            encoder = encoder.changed(names=labels_of(values))
         elif encoder is None and are_pictures(values):
             encoder = encoder_for(values, shape, port_name(port))
         if isinstance(encoder, TableEncoder) and isinstance(values, Table):

@@ -181,7 +181,11 @@ def numbers():
     return frame * 100, 900 + 300 * frame.a + frame.b
 
 
-PLAIN_INPUTS = pytest.mark.parametrize("declared", [3, nl.NetEncoder.standardized()], ids=["size", "standardized"])
+PLAIN_INPUTS = pytest.mark.parametrize(
+    "declared",
+    [3, nl.NetEncoder.standardized(), nl.NetEncoder.standardized([1, 2, 3], [90, 100, 110])],
+    ids=["size", "standardized", "given units"],
+)
 
 
 @PLAIN_INPUTS
